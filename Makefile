@@ -1,0 +1,30 @@
+# PYTHON=path/to/python uses that environment as it is. Without it, .venv is made and filled.
+ifeq ($(origin PYTHON),undefined)
+PYTHON := .venv/bin/python
+DEV := .venv/.dev
+BENCH := .venv/.bench
+endif
+
+.PHONY: demo test bench
+
+demo: $(DEV)
+	PYTHONPATH=. $(PYTHON) examples/digits.py
+
+test: $(DEV)
+	$(PYTHON) -m ruff check .
+	$(PYTHON) -m ruff format --check .
+	$(PYTHON) -m mypy
+	$(PYTHON) -c "from importlinter.cli import lint_imports_command as main; main()"
+	$(PYTHON) -m pytest -q
+
+bench: $(BENCH)
+	$(PYTHON) -m benchmarks $(ARGS)
+
+.venv/.dev: pyproject.toml
+	python3 -m venv .venv
+	$(PYTHON) -m pip install --quiet --editable ".[dev]"
+	touch $@
+
+.venv/.bench: .venv/.dev
+	$(PYTHON) -m pip install --quiet --editable ".[dev,bench]"
+	touch $@

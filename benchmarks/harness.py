@@ -1,0 +1,104 @@
+"""Time one row: a default call, the usual loop and the tuned loop, interleaved in one process."""
+
+import ctypes
+import re
+import statistics
+import time
+from pathlib import Path
+
+import numpy as np
+import torch
+
+from benchmarks import peers
+from testnet import minibatchpredict, testnet
+
+BATCH_SIZES = [2**power for power in range(2, 14)]
+
+
+def seconds(call):
+    start = time.perf_counter()
+    call()
+    return time.perf_counter() - start
+
+
+def interleaved(calls, budget=20.0, fewest=3, most=15):
+    """The median time of each call."""
+    times = {name: [] for name in calls}
+    start = time.perf_counter()
+    for turn in range(most):
+        if turn >= fewest and time.perf_counter() - start > budget:
+            break
+        for name, call in calls.items():
+            times[name].append(seconds(call))
+    return {name: statistics.median(each) for name, each in times.items()}
+
+
+def peak_megabytes(call):
+    """How far the call raises the resident memory. Linux only."""
+    status = Path("/proc/self/status")
+    if not status.exists():
+        return float("nan")
+    getattr(ctypes.CDLL(None), "malloc_trim", int)(0)
+    Path("/proc/self/clear_refs").write_text("5")
+    before = int(re.search(r"VmRSS:\s+(\d+)", status.read_text())[1])
+    call()
+    return (int(re.search(r"VmHWM:\s+(\d+)", status.read_text())[1]) - before) / 1024
+
+
+def fastest_metrics(work, outputs):
+    """For each metric, the name and function of the quickest library."""
+    chosen = []
+    for metric in work.metrics:
+        calls = peers.implementations(metric, work.classes)
+        times = interleaved(
+            {name: lambda call=call: call(outputs, work.labels) for name, call in calls.items()}, 1, 1, 3
+        )
+        chosen.append(min(calls.items(), key=lambda item: times[item[0]]))
+    return chosen
+
+
+def best_batch_size(work, usual_seconds):
+    """Tried on enough of the data for about a second of the usual loop, and on at least two batches."""
+    sample = max(128, int(len(work.x) * min(1, 1 / usual_seconds)))
+    costs = {}
+    for size in [size for size in BATCH_SIZES if size <= sample]:
+        x = work.x[: min(sample // size, 2000) * size]
+        call = {"loop": lambda x=x, size=size: peers.forward_loop(work.net, x, size, work.reduce)}
+        costs[size] = interleaved(call, 1, 2, 5)["loop"] / len(x)
+    return min(costs, key=costs.get)
+
+
+def measure(row, others=False):
+    torch.manual_seed(0)
+    work = row.build()
+
+    def ours():
+        return testnet(work.net, work.x, work.labels, work.metrics, execution_environment="cpu")
+
+    first = seconds(ours)
+    start = time.perf_counter()
+    outputs = peers.forward_loop(work.net, work.x, 128, work.reduce)
+    size = best_batch_size(work, time.perf_counter() - start)
+    libraries = fastest_metrics(work, outputs)
+
+    def loop(size):
+        outputs = peers.forward_loop(work.net, work.x, size, work.reduce)
+        return [float(call(outputs, work.labels)) for _, call in libraries]
+
+    np.testing.assert_allclose(ours(), [float(call(outputs, work.labels)) for _, call in libraries], rtol=2e-4)
+    if row.has_network:
+        predicted = minibatchpredict(work.net, work.x, execution_environment="cpu")
+        torch.testing.assert_close(predicted, outputs, rtol=0, atol=1e-4 * float(outputs.abs().max()))
+
+    calls = {"testnet": ours, "usual": lambda: loop(128), "tuned": lambda: loop(size)}
+    if others and row.has_network:
+        for name, build in peers.OTHERS.items():
+            calls[name] = build(work.net, work.x, work.labels, size)
+            calls[name]()
+    return {
+        "first": first,
+        "seconds": interleaved(calls),
+        "megabytes": {name: peak_megabytes(calls[name]) for name in ("testnet", "usual")},
+        "tuned size": size,
+        "libraries": sorted({name for name, _ in libraries}),
+    }

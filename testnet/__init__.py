@@ -1,0 +1,44 @@
+"""Test trained PyTorch networks in one call: ``from testnet import testnet``."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from testnet.api.predicting import minibatchpredict
+    from testnet.api.testing import testnet
+    from testnet.core.errors import TestnetError, TestnetWarning
+    from testnet.formats import dlarray, onehotencode, scores2label
+    from testnet.networks import Network
+
+__all__ = [
+    "Network",
+    "TestnetError",
+    "TestnetWarning",
+    "dlarray",
+    "minibatchpredict",
+    "onehotencode",
+    "scores2label",
+    "testnet",
+]
+
+# Names load on first use, so that `import testnet` does not load torch.
+_HOMES = {
+    "Network": "networks",
+    "TestnetError": "core.errors",
+    "TestnetWarning": "core.errors",
+    "dlarray": "formats",
+    "minibatchpredict": "api.predicting",
+    "onehotencode": "formats",
+    "scores2label": "formats",
+    "testnet": "api.testing",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'testnet' has no attribute {name!r}")
+    return getattr(import_module(f"testnet.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__})

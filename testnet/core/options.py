@@ -1,0 +1,118 @@
+"""The options of a call, checked once."""
+
+import math
+from collections.abc import Hashable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, fields
+from typing import Any, TypedDict
+
+from testnet.core import checks
+from testnet.core.errors import TestnetError, brief, invalid
+from testnet.core.spelling import plain, respell
+
+DEFAULT_BATCH_SIZE = 128
+DEFAULT_IGNORE_INDEX = -100
+OUTPUT_KIND = checks.by_output(checks.one_of("auto", "logits", "probabilities"))
+CLASS_NAMES = checks.optional(checks.by_output(checks.names))
+
+
+class PredictKeywords(TypedDict, total=False):
+    """The options that say how the network runs."""
+
+    mini_batch_size: int | None
+    sequence_length: str
+    sequence_padding_direction: str
+    sequence_padding_value: float
+    execution_environment: Any
+    acceleration: str
+    compute_precision: str
+    categorical_input_encoding: str
+    input_data_formats: str | Sequence[str] | Mapping[str, str]
+    progress: bool | str
+
+
+class ScoreKeywords(PredictKeywords, total=False):
+    """Those, and the options that say how its outputs are scored."""
+
+    categorical_target_encoding: str
+    target_data_formats: str | Sequence[str] | Mapping[str, str]
+    output_kind: str | Mapping[str | int, str]
+    class_names: Iterable[Hashable] | None
+    weights: Any
+    ignore_index: int | Iterable[int] | None
+    missing_targets: str
+    distributed: bool
+
+
+def _indices(name: str, value: Any) -> tuple[int, ...]:
+    value = checks.python_scalar(value)
+    several = isinstance(value, Iterable) and not isinstance(value, str)
+    items = [] if value is None else list(map(checks.python_scalar, value)) if several else [value]
+    if not all(map(checks.is_integer, items)):
+        raise invalid(name, "a class index or a list of them", brief(value))
+    return tuple(map(int, items))
+
+
+def _progress(name: str, value: Any) -> bool | None:
+    if isinstance(value, bool):
+        return value
+    if isinstance(value, str) and plain(value) == "auto":
+        return None
+    raise invalid(name, "'auto', True or False", brief(value))
+
+
+def _acceleration(name: str, value: Any) -> str:
+    return checks.one_of("auto", "none", "compile", "mex")(name, value).replace("mex", "compile")
+
+
+def _distributed(name: str, value: Any) -> bool:
+    if checks.flag(name, value):
+        raise TestnetError("distributed: this version runs in one process. Leave the option out.")
+    return False
+
+
+def _option(default: Any, check: checks.Check) -> Any:
+    return field(default=default, metadata={"check": check})
+
+
+def _choice(default: str, *others: str) -> Any:
+    return _option(default, checks.one_of(default, *others))
+
+
+@dataclass(frozen=True)
+class Options:
+    """Clean values of all options. Formats, devices and weights are checked by the layers that know them."""
+
+    output_mode: str = _choice("vector", "table", "dict")
+    mini_batch_size: int | None = _option(None, checks.optional(checks.positive_integer))
+    sequence_length: str = _choice("exact", "longest", "shortest")
+    sequence_padding_direction: str = _choice("right", "left")
+    sequence_padding_value: float = _option(
+        0.0, checks.number("a number other than NaN", lambda value: not math.isnan(value))
+    )
+    execution_environment: Any = _option("auto", checks.anything)
+    acceleration: str = _option("auto", _acceleration)
+    compute_precision: str = _choice("auto", "float32", "tf32", "bfloat16", "float16")
+    categorical_input_encoding: str = _choice("integer", "one-hot")
+    categorical_target_encoding: str = _choice("auto", "integer", "one-hot")
+    input_data_formats: Any = _option("auto", checks.anything)
+    target_data_formats: Any = _option("auto", checks.anything)
+    output_kind: Any = _option("auto", OUTPUT_KIND)
+    class_names: Any = _option(None, CLASS_NAMES)
+    weights: Any = _option(None, checks.anything)
+    ignore_index: tuple[int, ...] = _option((DEFAULT_IGNORE_INDEX,), _indices)
+    missing_targets: str = _choice("error", "skip")
+    distributed: bool = _option(False, _distributed)
+    progress: bool | None = _option(None, _progress)
+
+    @classmethod
+    def parse(cls, keywords: Mapping[str, Any], allowed: Iterable[str] | None = None) -> "Options":
+        given = respell("option", keywords, list(_CHECKS if allowed is None else allowed))
+        return cls(**{name: _CHECKS[name](name, value) for name, value in given.items()})
+
+    @property
+    def plain_batch_size(self) -> int:
+        """The size of MATLAB's mini-batches, and of the blocks that custom metrics get."""
+        return self.mini_batch_size or DEFAULT_BATCH_SIZE
+
+
+_CHECKS: dict[str, checks.Check] = {option.name: option.metadata["check"] for option in fields(Options)}

@@ -1,0 +1,1 @@
+"""The plan, the one loop, and what the loop feeds."""

@@ -1,0 +1,35 @@
+"""Regroup batches into blocks of a fixed number of observations, whatever size the forward calls had."""
+
+from collections.abc import Callable, Sequence
+
+from torch import Tensor
+
+
+class Blocks:
+    def __init__(self, size: int, consume: Callable[[list[Tensor]], None]) -> None:
+        """`consume` must copy what it keeps: the next block may take the same memory."""
+        self._size, self._consume = size, consume
+        self._buffers: list[Tensor] = []
+        self._count = 0
+
+    def add(self, tensors: Sequence[Tensor]) -> None:
+        """Each tensor has the same observations along its first axis."""
+        start, count = 0, len(tensors[0])
+        while start < count:
+            taken = min(self._size - self._count, count - start)
+            piece = list(tensors) if taken == count else [each[start : start + taken] for each in tensors]
+            start += taken
+            if taken == self._size:
+                self._consume(piece)
+                continue
+            self._buffers = self._buffers or [each.new_empty(self._size, *each.shape[1:]) for each in piece]
+            for buffer, each in zip(self._buffers, piece, strict=True):
+                buffer[self._count : self._count + taken] = each
+            self._count += taken
+            if self._count == self._size:
+                self.flush()
+
+    def flush(self) -> None:
+        count, self._count = self._count, 0
+        if count:
+            self._consume([buffer[:count] for buffer in self._buffers])

@@ -1,0 +1,70 @@
+"""Feed one output to the built-in metrics that read it in the same way."""
+
+import math
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+
+from testnet.core.batch import Batch, Key
+from testnet.core.errors import invalid
+from testnet.core.options import Options
+from testnet.engine.blocks import Blocks
+from testnet.engine.cases import BLOCK_ELEMENTS, make_cases
+from testnet.engine.heads import Head
+from testnet.engine.targets import by_channel, read_targets
+from testnet.metrics.base import BuiltinMetric
+from testnet.metrics.reading import Reading
+from testnet.metrics.tally import Tally
+
+
+def _reading(head: Head, metrics: Sequence[BuiltinMetric]) -> Reading:
+    alignment, name = head.alignment, metrics[0].labels()[0]
+    if not alignment.sure_of_channel and any(metric.needs_channels for metric in metrics):
+        raise head.layout_error()
+    if metrics[0].classifies:
+        if head.output.dtype.is_complex or head.target.dtype.is_complex:
+            raise invalid("metrics", "a regression metric for complex values", repr(name))
+        return Reading(
+            head.channels,
+            indexed=alignment.indexed,
+            class_names=head.classes.names,
+            ignored=head.classes.ignored,
+        )
+    if alignment.indexed and head.target.levels is None:
+        raise invalid(
+            "targets",
+            f"a value for each output of shape {head.output.shape}, for {name}",
+            f"shape {head.target.given_shape}",
+            "Nothing is broadcast. For class indices, use 'brier' or convert them with onehotencode.",
+        )
+    return Reading(head.channels)
+
+
+class BuiltinScorer:
+    def __init__(self, head: Head, metrics: Sequence[BuiltinMetric], options: Options) -> None:
+        self._head, self._classifies = head, metrics[0].classifies
+        self._skip = options.missing_targets == "skip"
+        epsilon = torch.finfo(head.output.dtype).eps if head.output.dtype.is_floating_point else 0
+        self._tally = Tally(metrics, _reading(head, metrics), head.kind, head.declared_kind is not None, epsilon)
+        self._blocks = Blocks(math.ceil(BLOCK_ELEMENTS / max(4, math.prod(head.output.shape))), self._update)
+
+    def add(self, batch: Batch, outputs: dict[Key, Tensor]) -> None:
+        weights = [] if batch.weights is None else [batch.weights]
+        self._blocks.add(
+            [outputs[self._head.output_key], batch.targets[self._head.target_key], batch.positions, *weights]
+        )
+
+    def _update(self, block: list[Tensor]) -> None:
+        outputs, labels, positions, *rest = block
+        if outputs.device.type == "mps":
+            outputs = outputs.cpu()  # it has no float64
+        weights, alignment = rest[0].to(outputs.device) if rest else None, self._head.alignment
+        arranged = alignment.arrange(labels.to(outputs.device), outputs)
+        targets = read_targets(self._head, arranged, positions, self._classifies, self._skip)
+        for cases in make_cases(by_channel(outputs, alignment.channel), targets, positions, weights, self._classifies):
+            self._tally.update(cases)
+
+    def values(self) -> list[float]:
+        self._blocks.flush()
+        return self._tally.values()

@@ -1,0 +1,91 @@
+"""Cut a block of observations into the cases that metrics measure."""
+
+from collections.abc import Iterator
+
+import torch
+from torch import Tensor
+
+from testnet.core.cases import Cases
+from testnet.core.errors import TestnetError
+from testnet.engine.targets import Targets, both, first_observation
+
+BLOCK_ELEMENTS = 1 << 19
+"""Outputs are measured about this many at a time: enough to hide Python's cost, and few enough to stay cached."""
+_FEW_CHANNELS = 32
+
+
+def refuse_nan(outputs: Tensor, scored: Tensor | None, positions: Tensor) -> bool:
+    """Raise for a NaN in what is scored. Returns whether every output is certainly finite."""
+    if not (outputs.is_floating_point() or outputs.is_complex()) or outputs.sum().isfinite():
+        return True
+    nan = both(outputs.isnan(), scored)
+    if nan is not None and nan.any():
+        raise TestnetError(
+            f"net: expected numbers as outputs, got NaN for observation {first_observation(nan, positions)}. "
+            "Look for NaN or infinity in its inputs, or in the network's weights."
+        )
+    return False
+
+
+def _as_rows(values: Tensor, channel_major: bool) -> Tensor:
+    """(observations, channels, positions) as (cases, channels)."""
+    if channel_major:
+        return values.permute(1, 0, 2).contiguous().view(values.shape[1], -1).T
+    return values.permute(0, 2, 1).reshape(-1, values.shape[1]).contiguous()
+
+
+def _take(rows: Tensor, kept: Tensor | None) -> Tensor:
+    if kept is None:
+        return rows
+    if rows.ndim == 1 or rows.is_contiguous():
+        return rows.index_select(0, kept)
+    return rows.T.gather(1, kept.expand(rows.shape[1], -1)).T
+
+
+def make_cases(
+    outputs: Tensor, targets: Targets, positions: Tensor, weights: Tensor | None, classifies: bool
+) -> Iterator[Cases]:
+    """`outputs` is (observations, channels, positions)."""
+    count, channels, length = outputs.shape
+    finite = refuse_nan(outputs, targets.scored, positions)
+    scored = None if targets.scored is None else targets.scored.any(1)
+    sizes = (
+        outputs.new_full((count,), length, dtype=torch.float64)
+        if scored is None
+        else scored.sum(1, dtype=torch.float64)
+    )
+    if weights is not None and not weights.all():
+        scored = both(scored, (weights > 0)[:, None].expand(count, length))
+    # Reductions over a few channels are vectorised only when each channel is contiguous.
+    channel_major = channels <= _FEW_CHANNELS or (length > 1 and outputs.stride(2) == 1)
+    dtype = (
+        torch.float64
+        if outputs.dtype in (torch.int32, torch.int64)
+        else torch.promote_types(outputs.dtype, torch.float32)
+    )
+    step = length if outputs.numel() <= 4 * BLOCK_ELEMENTS else max(1, 2 * BLOCK_ELEMENTS // (count * channels))
+
+    def each_case(values: Tensor, width: int, kept: Tensor | None) -> Tensor:
+        return _take(values[:, None].expand(count, width).reshape(-1), kept)
+
+    for start in range(0, length, step):
+        span, width = slice(start, start + step), min(step, length - start)
+        kept = None if scored is None or scored[:, span].all() else scored[:, span].reshape(-1).nonzero()[:, 0]
+        if kept is not None and not len(kept):
+            continue
+        scores = _take(_as_rows(outputs[..., span], channel_major), kept).to(dtype)
+        values = _take(_as_rows(targets.values[..., span], channel_major), kept)
+        known = None
+        if targets.scored is not None and not targets.are_classes:
+            known = _take(_as_rows(targets.scored[..., span], channel_major), kept)
+            scores, values = scores.masked_fill(~known & scores.isnan(), 0), values.masked_fill(~known, 0)
+        if classifies and not finite:
+            scores = scores.clamp(max=torch.finfo(dtype).max)  # so that the top score less itself is 0
+        yield Cases(
+            outputs=scores,
+            targets=values[:, 0] if targets.are_classes else values,
+            known=None if known is None or known.all() else known,
+            observations=each_case(positions.to(scores.device), width, kept),
+            shares=each_case(1 / sizes, width, kept),
+            weights=None if weights is None else each_case(weights, width, kept),
+        )

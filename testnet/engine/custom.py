@@ -1,0 +1,158 @@
+"""Feed a custom metric its outputs and targets, in consecutive blocks of the mini-batch size."""
+
+import functools
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from testnet.core.batch import Batch, Key, describe_positions
+from testnet.core.errors import invalid
+from testnet.core.options import DEFAULT_IGNORE_INDEX, Options
+from testnet.engine.blocks import Blocks
+from testnet.engine.cases import refuse_nan
+from testnet.engine.heads import Head
+from testnet.engine.targets import by_channel, class_indices, not_ignored, one_hot, present
+from testnet.metrics.custom import CustomMetric
+
+
+@dataclass(frozen=True)
+class _Pair:
+    """One head's block, as the metric is to see it."""
+
+    outputs: Tensor
+    targets: Tensor
+    channel: int | None
+    """The outputs' channel axis, counted with the batch axis."""
+    scored: Tensor | None = None
+    """In the targets' shape."""
+
+    @property
+    def size(self) -> int:
+        return self.outputs.numel() // (1 if self.channel is None else self.outputs.shape[self.channel])
+
+    def scored_only(self) -> "_Pair":
+        """The scored cases. Those of images and sequences form one long observation, with as many axes."""
+        outputs, targets, channel, scored = self.outputs, self.targets, self.channel, self.scored
+        if scored is None:
+            return self
+        indexed = targets.ndim < outputs.ndim
+        if channel is not None and not indexed:
+            whole = torch.equal(scored.any(channel), scored.all(channel))
+            channel, scored = (channel, scored.any(channel)) if whole else (None, scored)
+        shape = [1] * scored.ndim
+        shape[int(scored.ndim > 1 and scored.numel() > len(scored) and self.size > len(outputs))] = -1
+
+        def select(values: Tensor, axis: int | None) -> Tensor:
+            if axis is None:
+                return values[scored].reshape(shape)
+            return values.movedim(axis, -1)[scored].reshape(*shape, values.shape[axis]).movedim(-1, axis)
+
+        if not scored.any():
+            return _Pair(outputs[:0], targets[:0], None)
+        return _Pair(select(outputs, channel), select(targets, None if indexed else channel), channel)
+
+
+class CustomScorer:
+    def __init__(
+        self, heads: Sequence[Head], metric: CustomMetric, count: int, one_hot_by_default: bool, options: Options
+    ) -> None:
+        self._heads, self._metric, self._skip = heads, metric, options.missing_targets == "skip"
+        encoding = "integer" if metric.wants_indices else options.categorical_target_encoding
+        self._one_hot_indices = encoding == "one-hot"
+        self._one_hot_names = encoding == "one-hot" or (encoding == "auto" and one_hot_by_default)
+        self._blocks = Blocks(min(count, options.plain_batch_size), self._update)
+        self._started = False
+
+    def add(self, batch: Batch, outputs: dict[Key, Tensor]) -> None:
+        pairs = [(outputs[head.output_key], batch.targets[head.target_key]) for head in self._heads]
+        self._blocks.add([batch.positions, *(each for pair in pairs for each in pair)])
+
+    def _update(self, block: list[Tensor]) -> None:
+        positions = block[0]
+        pairs = [
+            self._pair(head, outputs, targets.to(outputs.device), positions)
+            for head, outputs, targets in zip(self._heads, block[1::2], block[2::2], strict=True)
+        ]
+        pairs = [pair.scored_only() for pair in _on_common_observations(pairs)]
+        if not all(pair.size for pair in pairs):
+            return
+        for pair in pairs:
+            if not pair.outputs.sum().isfinite() and pair.outputs.isnan().any():
+                for outputs in block[1::2]:
+                    refuse_nan(outputs, None, positions)
+        tensors = [each.contiguous() for each in (*(pair.outputs for pair in pairs), *(pair.targets for pair in pairs))]
+        self._started = True
+        try:
+            self._metric.update(tensors, pairs[0].size)
+        except Exception as error:
+            shapes = ", ".join(f"{each.dtype} of shape {tuple(each.shape)}" for each in tensors)
+            error.add_note(
+                f"testnet passed {describe_positions(positions)} to the metric {self._metric.name}: "
+                f"outputs, then targets, as {shapes}, in the outputs' format."
+            )
+            raise
+
+    def _pair(self, head: Head, outputs: Tensor, targets: Tensor, positions: Tensor) -> _Pair:
+        levels, floating = head.target.levels, targets.is_floating_point() or targets.is_complex()
+        if len(head.fits) != 1 or (head.alignment.indexed and floating and not head.class_names):
+            return self._unaligned(head, outputs, targets, positions)
+        alignment = head.alignment
+        channel = None if alignment.channel is None else alignment.channel + 1
+        targets = alignment.arrange(targets, outputs)
+        scored = present(targets, levels is not None, positions, self._skip)
+        labels = alignment.indexed or (head.channels == 1 and not floating)
+        if levels is not None or (labels and (head.class_names or self._one_hot_indices)):
+            flat = class_indices(
+                head,
+                by_channel(targets, None),
+                None if scored is None else by_channel(scored, None),
+                positions,
+            )
+            targets, scored = (
+                flat.values.reshape(targets.shape),
+                None if flat.scored is None else flat.scored.reshape(targets.shape),
+            )
+            if self._one_hot_indices or (levels is not None and self._one_hot_names):
+                vectors = one_hot(flat.values, head.channels, torch.promote_types(outputs.dtype, torch.float32))
+                if channel is None:
+                    return _Pair(outputs, vectors.reshape(outputs.shape), None, scored)
+                targets = vectors.reshape(len(vectors), -1, *targets.shape[1:]).movedim(1, channel)
+                scored = None if scored is None else scored.unsqueeze(channel).expand_as(targets)
+        elif not floating:
+            # Integers with a value for each output may be counts to regress on, where -100 is a value too.
+            if alignment.indexed or head.ignore != (DEFAULT_IGNORE_INDEX,):
+                scored = not_ignored(targets, head.ignore)
+            targets = targets.long()
+        return _Pair(outputs, targets, channel, scored)
+
+    def _unaligned(self, head: Head, outputs: Tensor, targets: Tensor, positions: Tensor) -> _Pair:
+        """Targets whose meaning only the metric knows go as they are, and can be missing only as a whole."""
+        if head.target.levels is not None or any(list(fit.order) != sorted(fit.order) for fit in head.fits):
+            raise head.layout_error()
+        if (scored := present(targets, False, positions, self._skip)) is not None:
+            rows = scored.reshape(len(scored), -1)
+            if not torch.equal(rows.any(1), rows.all(1)):
+                raise head.layout_error()
+            outputs, targets = outputs[rows.all(1)], targets[rows.all(1)]
+        return _Pair(outputs, targets if targets.is_floating_point() or targets.is_complex() else targets.long(), None)
+
+    def values(self) -> list[float]:
+        self._blocks.flush()
+        if not self._started:
+            raise invalid("targets", "at least one case to score", "only ignored or missing ones")
+        return [self._metric.value()]
+
+
+def _on_common_observations(pairs: list[_Pair]) -> list[_Pair]:
+    """Leave out of all pairs the observations that one of them does not score, so that their rows still match."""
+    masks = [pair.scored.reshape(len(pair.scored), -1).any(1) for pair in pairs if pair.scored is not None]
+    if len(pairs) == 1 or not masks:
+        return pairs
+    rows = functools.reduce(torch.logical_and, masks)
+    kept = [None if pair.scored is None or pair.scored[rows].all() else pair.scored[rows] for pair in pairs]
+    return [
+        _Pair(pair.outputs[rows], pair.targets[rows], pair.channel, scored)
+        for pair, scored in zip(pairs, kept, strict=True)
+    ]

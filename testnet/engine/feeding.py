@@ -1,0 +1,132 @@
+"""From a batch's inputs to the tensors that the network takes."""
+
+import itertools
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
+
+import torch
+from torch import Tensor
+
+from testnet.core.batch import Batch, Key
+from testnet.core.errors import brief, invalid
+from testnet.core.options import Options
+from testnet.datastores.source import Field, Source
+from testnet.formats import layouts
+from testnet.formats.arrays import MISSING, Levels
+from testnet.formats.labels import match_names
+from testnet.networks import Network
+from testnet.networks.runner import input_dtype
+
+_MOST_ATTEMPTS = 64
+
+
+@dataclass(frozen=True)
+class Coding:
+    """How a categorical input becomes numbers."""
+
+    levels: Levels
+    lookup: Tensor
+    one_hot: int | None
+    """The number of categories, if each gets a channel."""
+
+    def __call__(self, codes: Tensor, batch: Batch) -> Tensor:
+        values = self.lookup[codes.long()]
+        if (unknown := values < 0).any():
+            at = tuple(unknown.nonzero()[0].tolist())
+            got = "a missing value" if values[at] == MISSING else repr(self.levels.names[int(codes[at])])
+            fix = "List every level in Network(categories=...), and fill in missing ones."
+            raise invalid("data", "one of the categories", f"{got} at observation {int(batch.positions[at[0]])}", fix)
+        return values
+
+
+@dataclass(frozen=True)
+class Feed:
+    """One input's way to the network."""
+
+    data_format: str
+    layout: str
+    dtype: torch.dtype
+    coding: Coding | None = None
+
+    def __call__(self, tensor: Tensor, batch: Batch, device: torch.device, copy: bool) -> Tensor:
+        if self.coding:
+            tensor = self.coding(tensor, batch)
+        if self.data_format != self.layout:
+            shape = (1, *tensor.shape[1:])
+            tensor = layouts.rearrangement(self.data_format, shape, self.layout, "input_data_formats")(tensor)
+        if self.coding and self.coding.one_hot:
+            axis = self.layout.index("C")
+            tensor = (
+                torch.nn.functional.one_hot(tensor, self.coding.one_hot).movedim(-1, axis + 1).flatten(axis, axis + 1)
+            )
+        copy = copy or not tensor.is_contiguous()
+        return tensor.to(device, self.dtype, copy=copy, memory_format=torch.contiguous_format)
+
+
+def _coding(key: Key, levels: Levels, network: Network, options: Options) -> Coding:
+    categories = network.categories.get(key) if isinstance(network.categories, Mapping) else network.categories
+    if categories is None and not levels.declared:
+        fix = "List the levels in the order of their codes with Network(categories=...), or pass a pandas Categorical."
+        raise invalid("data", "numbers", f"text such as {brief(levels.names[0])}", fix)
+    categories = categories or levels.names
+    one_hot = len(categories) if options.categorical_input_encoding == "one-hot" else None
+    return Coding(levels, match_names(levels.names, categories, "categories"), one_hot)
+
+
+def _one_hot_format(sample: Tensor) -> str:
+    """The format of unlabelled categorical data, whose channel axis is the one of size 1."""
+    if sample.shape[1:].count(1) != 1:
+        fix = "Give its format in input_data_formats, such as 'BC' or 'BT'."
+        raise invalid("data", "one axis of size 1 for the one-hot channels", f"{tuple(sample.shape[1:])}", fix)
+    return "B" + "".join("C" if size == 1 else "U" for size in sample.shape[1:])
+
+
+def _ways(
+    key: Key,
+    field: Field,
+    sample: Tensor,
+    network: Network,
+    layout: str | None,
+    dtype: torch.dtype | None,
+    options: Options,
+) -> list[Feed]:
+    """The ways to pass one input: first as it is, then in the forms to try if the network refuses that."""
+    coding = _coding(key, field.levels, network, options) if field.levels else None
+    real = (dtype or torch.get_default_dtype()).to_real()
+    given = sample.dtype if not coding else real if coding.one_hot else torch.int64
+    whole = not (given.is_floating_point or given.is_complex)
+    dtypes = [given if network.preprocess else input_dtype(given, dtype), *[torch.int64] * whole]
+    dtypes += [
+        input_dtype(given, real) if given.is_complex else real,
+        *([dtype] if dtype and dtype.is_complex else []),
+    ]
+
+    letters = field.format
+    if layout:
+        choices = [layout]
+    elif letters == "B":
+        choices = ["BC"] if coding and coding.one_hot else ["BC", "B"] if coding else ["B", "BC"]
+    elif not layouts.is_labelled(letters):
+        letters = _one_hot_format(sample) if coding and coding.one_hot else letters
+        choices = [letters]
+    else:
+        choices = [layouts.torch_layout(letters)]
+        if whole and choices == ["BTC"] and ("C" not in letters or sample.shape[letters.index("C")] == 1):
+            choices.insert(int("C" in letters), "BT")
+    if coding and coding.one_hot and "C" not in choices[0]:
+        raise invalid("input_formats", "a C axis for one-hot inputs", repr(choices[0]))
+    feed = Feed(letters, choices[0], dtypes[0], coding)
+    return [replace(feed, layout=choice, dtype=each) for choice in choices for each in dict.fromkeys(dtypes)]
+
+
+def feed_attempts(
+    source: Source, sample: Batch, network: Network, dtype: torch.dtype | None, options: Options
+) -> Iterator[dict[Key, Feed]]:
+    """A feed for each input, in the order in which to try them."""
+    expected = network.expected_formats(list(source.inputs))
+    ways = [
+        _ways(key, field, sample.inputs[key], network, expected[key], dtype, options)
+        for key, field in source.inputs.items()
+    ]
+    for feeds in itertools.islice(itertools.product(*ways), _MOST_ATTEMPTS):
+        yield dict(zip(source.inputs, feeds, strict=True))

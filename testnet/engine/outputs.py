@@ -1,0 +1,117 @@
+"""Where each output keeps its observations, and whether they are the same alone as in a batch."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+
+import torch
+from torch import Tensor
+
+from testnet.core.batch import Batch, Key
+from testnet.core.errors import TestnetError, invalid
+from testnet.formats.parser import fit_format
+from testnet.networks.origin import Origin
+from testnet.networks.tape import Tape
+
+
+def _long_axes(shape: tuple[int, ...]) -> list[int]:
+    return [size for size in shape if size != 1]
+
+
+@dataclass(frozen=True)
+class Output:
+    batch_axis: int
+    shape: tuple[int, ...]
+    """Of one observation. `format` and the origin's channel also leave out the batch axis."""
+    dtype: torch.dtype
+    format: str | None
+    origin: Origin
+
+    def observations(self, tensor: Tensor, batch: Batch, called_with: int) -> Tensor:
+        """The batch's own outputs, with the observations along the first axis."""
+        if called_with == 1 and _long_axes(tensor.shape) == _long_axes(self.shape):
+            return tensor.reshape(1, *self.shape)
+        expected = (*self.shape[: self.batch_axis], called_with, *self.shape[self.batch_axis :])
+        if tensor.shape != expected:
+            raise invalid("net", f"an output of shape {expected} for {batch.describe()}", tuple(tensor.shape))
+        tensor = tensor.movedim(self.batch_axis, 0) if self.batch_axis else tensor
+        return tensor if called_with == len(batch) else tensor[: len(batch)]
+
+
+def _batch_axis(shape: tuple[int, ...], count: int, alone: tuple[int, ...], repeats: int, likely: int) -> int | None:
+    axes = sorted((axis for axis, size in enumerate(shape) if size == count), key=lambda axis: axis not in (0, likely))
+    for fits in (lambda one: one == alone, lambda one: repeats == 1 and _long_axes(one) == _long_axes(alone)):
+        for axis in axes:
+            if fits((*shape[:axis], repeats, *shape[axis + 1 :])):
+                return axis
+    return None
+
+
+def describe_outputs(
+    together: Mapping[Key, Tensor],
+    count: int,
+    alone: Mapping[Key, Tensor],
+    repeats: int,
+    formats: Mapping[Key, str | None],
+    origins: Mapping[Key, Origin],
+    input_batch_axis: int,
+) -> dict[Key, Output]:
+    """The outputs that have a part for each observation, from a call on `count` of them and one on `repeats`."""
+    outputs = {}
+    for key in [key for key in together if key in alone]:
+        shape, letters, origin = tuple(together[key].shape), formats[key], origins[key]
+        axis = _batch_axis(shape, count, tuple(alone[key].shape), repeats, input_batch_axis)
+        if count == 1 and (len(shape) < len(letters) if letters else axis not in (0, input_batch_axis)):
+            # The model has squeezed the batch axis away.
+            axis = 0
+            shape, letters, origin = (1, *shape), None, replace(origin, channel=None)
+        elif letters:
+            letters = fit_format(letters, shape, "output_formats")
+            if shape[letters.index("B")] != count:
+                raise invalid(
+                    "output_formats", f"B at the axis with the {count} observations of {shape}", repr(letters)
+                )
+            axis = letters.index("B")
+        if axis is not None:
+            channel = origin.channel if origin.channel != axis and alone[key].ndim == len(shape) else None
+            origin = replace(origin, channel=channel and channel - (channel > axis))
+            own = shape[:axis] + shape[axis + 1 :]
+            outputs[key] = Output(axis, own, together[key].dtype, letters and letters.replace("B", ""), origin)
+    return outputs
+
+
+def agree(first: Tensor, second: Tensor, tolerance: float, context: Tensor | None = None) -> bool:
+    """Whether they differ by no more than this share of the largest finite value in `context`, or in `second`."""
+    if first.shape != second.shape or first.dtype != second.dtype:
+        return False
+    if torch.equal(first, second):
+        return True
+    if not (first.is_floating_point() or first.is_complex()):
+        return False
+    scale = float((second if context is None else context).abs().nan_to_num(0, 0, 0).max())
+    return torch.allclose(first, second, rtol=0, atol=tolerance * scale, equal_nan=True)
+
+
+def rounding_tolerance(device: torch.device, *dtypes: torch.dtype | None) -> float:
+    """How far two orders of the same arithmetic may lie apart. A GPU may use TF32 for float32."""
+    if torch.bfloat16 in dtypes:
+        return 5e-2
+    return 1e-2 if torch.float16 in dtypes or device.type != "cpu" else 1e-4
+
+
+def time_major_error(tape: Tape, attention_too: bool) -> TestnetError | None:
+    """The error for a layer that took the one observation of `tape` for one step of many sequences."""
+    for step in tape.steps:
+        recurrent = (
+            step.name in ("lstm", "gru", "rnn_tanh", "rnn_relu")
+            and step.args[-1] is False
+            and len(step.args[0].shape) == 3
+        )
+        if recurrent or (attention_too and step.name == "multi_head_attention_forward"):
+            shape = step.reads[0].shape
+            if len(shape) == 3 and shape[0] == 1 < shape[1]:
+                return TestnetError(
+                    f"net: its {step.name if recurrent else 'attention'} layer is not batch_first, so it reads the "
+                    'observations as time steps. Pass Network(net, input_formats="TBC") and describe your data, as '
+                    'with input_data_formats="BTC". Or build the layer with batch_first=True.'
+                )
+    return None

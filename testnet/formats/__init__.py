@@ -1,0 +1,7 @@
+"""Data formats such as ``"SSCB"``, and the encoding of labels."""
+
+from testnet.formats.encoding import onehotencode, scores2label
+from testnet.formats.formatted import dlarray
+from testnet.formats.parser import parse_format
+
+__all__ = ["dlarray", "onehotencode", "parse_format", "scores2label"]

@@ -1,0 +1,143 @@
+"""Turn labels into class indices."""
+
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from testnet.core.checks import is_integer
+from testnet.core.errors import TestnetError, brief, invalid
+from testnet.formats.arrays import MISSING, Levels
+
+BOOLEANS = Levels((False, True), declared=True)
+UNKNOWN = -2
+"""The index of a label that is none of the classes."""
+_GIVE_NAMES = "Pass class_names=[...] with every class, in the order of the network's outputs."
+
+
+def name_key(name: Hashable) -> str:
+    """Names match by their text, so that the label "3" is the class 3, and so is 3.0."""
+    return str(int(name) if isinstance(name, float) and name.is_integer() else name)
+
+
+def match_names(labels: Sequence[Hashable], names: Sequence[Hashable], argument: str) -> Tensor:
+    """The index in `names` of each label, or UNKNOWN; then MISSING, which the code MISSING looks up."""
+    keys = [name_key(name) for name in names]
+    indices = {key: index for index, key in enumerate(keys)}
+    if len(indices) < len(keys):
+        repeated = next(key for index, key in enumerate(keys) if indices[key] != index)
+        raise invalid(
+            argument,
+            "distinct names, since labels are matched by name",
+            f"{repeated!r} more than once",
+            "Rename one, or pass the labels as indices.",
+        )
+    return torch.tensor([*(indices.get(name_key(label), UNKNOWN) for label in labels), MISSING])
+
+
+def implied_class_names(levels: Levels, count: int | None) -> tuple[Hashable, ...]:
+    """The class order that labels imply when no names are given, if they imply just one."""
+    names = levels.names
+    if count is not None and len(names) != count:
+        raise invalid("targets", f"labels of {count} classes", f"{len(names)}: {brief(names)}", _GIVE_NAMES)
+    if not levels.declared:
+        try:
+            by_value = tuple(sorted(names, key=lambda name: float(str(name))))
+        except ValueError:
+            return names
+        if by_value != names:
+            raise TestnetError(
+                f"targets: the labels sort as {brief(names)} by text, but as {brief(by_value)} by number. "
+                + _GIVE_NAMES
+            )
+    return names
+
+
+@dataclass(frozen=True)
+class Classes:
+    """The classes of one output, and the way from its targets' labels to their indices."""
+
+    count: int
+    names: tuple[Hashable, ...] | None
+    levels: Levels | None
+    """What the targets' codes stand for. None: the targets are numbers."""
+    lookup: Tensor | None
+    """The class index of each code, or else of each of `numerals`. None: the targets are indices."""
+    numerals: Tensor | None
+    """The class names in ascending order, where both they and the targets are integers."""
+    ignore: tuple[int, ...]
+
+    @classmethod
+    def of(
+        cls, count: int, names: tuple[Hashable, ...] | None, levels: Levels | None, ignore: tuple[int, ...]
+    ) -> "Classes":
+        if names is not None and len(names) != count:
+            fix = "A network with one output channel has two classes. " if count == 2 else ""
+            raise invalid("class_names", f"{count} names", f"{len(names)}: {brief(names)}", fix + _GIVE_NAMES)
+        if levels is not None:
+            names = names or implied_class_names(levels, count)
+            return cls(count, names, levels, match_names(levels.names, names, "class_names"), None, ignore)
+        if names is None or not all(map(is_numeral, names)) or names == tuple(range(count)):
+            return cls(count, names, None, None, None, ignore)
+        numerals = sorted(int(name_key(name)) for name in names)
+        lookup = match_names(numerals, names, "class_names")
+        return cls(count, names, None, lookup, torch.tensor(numerals), ignore)
+
+    @property
+    def ignored(self) -> tuple[int, ...]:
+        """The indices of the classes that are not scored."""
+        if self.numerals is not None and self.names:
+            return tuple(index for index, name in enumerate(self.names) if name in self.ignore)
+        return tuple(index for index in self.ignore if 0 <= index < self.count)
+
+    def indices(self, labels: Tensor, observations: Tensor) -> tuple[Tensor, Tensor | None]:
+        """The class index of each label, and which labels are scored (None: all). None may be missing."""
+        indices = values = labels.long()
+        if labels.is_floating_point() and (fractional := values != labels).any():
+            first = tuple(fractional.nonzero()[0])
+            raise invalid(
+                "targets",
+                "class labels for a classification metric",
+                f"{labels[first].item():g} at observation {int(observations[first])}",
+                "Use a regression metric, or pass one probability for each class.",
+            )
+        if self.lookup is not None:
+            indices = self._look_up(values, self.lookup.to(values.device))
+        low, high = map(int, torch.aminmax(indices))
+        if low >= 0 and high < self.count and not self.ignored:
+            return indices, None
+        scored = torch.ones_like(indices, dtype=torch.bool)
+        for index in self.ignore:
+            scored &= (values if self.levels is None else indices.where(indices >= 0, self.count)) != index
+        if (stray := scored & ((indices < 0) | (indices >= self.count))).any():
+            first = tuple(stray.nonzero()[0])
+            raise self._unknown(int(values[first]), int(observations[first]))
+        return indices, scored
+
+    def _look_up(self, values: Tensor, lookup: Tensor) -> Tensor:
+        if self.numerals is None:
+            return lookup[values]
+        numerals = self.numerals.to(values.device)
+        slots = torch.searchsorted(numerals, values.contiguous()).clamp_(max=self.count - 1)
+        return lookup[slots].masked_fill_(numerals[slots] != values, UNKNOWN)
+
+    def _unknown(self, value: int, observation: int) -> TestnetError:
+        label = value if self.levels is None else self.levels.names[value]
+        got = f"{label!r} at observation {observation}"
+        void = f"If {label} marks cases that are not scored, pass ignore_index={label}."
+        if self.lookup is not None:
+            fix = f"{_GIVE_NAMES} {void if self.levels is None else ''}"
+            return invalid("targets", f"labels among the class names {brief(self.names)}", got, fix)
+        if value == self.count:
+            fix = (
+                "Class indices start at 0. Labels 1 to K need class_names=range(1, K + 1), "
+                f"here class_names=range(1, {self.count + 1})."
+            )
+        else:
+            fix = "If the labels are other numbers, list them in class_names, in the order of the outputs."
+        return invalid("targets", f"class indices from 0 to {self.count - 1}", got, f"{fix} {void}")
+
+
+def is_numeral(name: Hashable) -> bool:
+    return is_integer(name) or (isinstance(name, float) and name.is_integer())

@@ -1,0 +1,195 @@
+"""The caller's own metrics, and other libraries', behind one adapter."""
+
+import copy
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from testnet.core.batch import Key
+from testnet.core.errors import brief, invalid
+from testnet.core.libraries import is_instance
+
+
+class Metric(ABC):
+    """Subclass this for a metric that is exact over the whole data. testnet works on a copy of your object.
+
+    >>> class WorstError(Metric):
+    ...     def reset(self):
+    ...         self.worst = 0.0
+    ...
+    ...     def update(self, y, t):
+    ...         self.worst = max(self.worst, (y - t).abs().max().item())
+    ...
+    ...     def aggregate(self, other):
+    ...         self.worst = max(self.worst, other.worst)
+    ...
+    ...     def evaluate(self):
+    ...         return self.worst
+    """
+
+    name: str | None = None
+    network_output: Key | None = None
+    maximize: bool = False
+
+    def initialize(self, y: Tensor, t: Tensor) -> Any:  # noqa: B027
+        """Look at the first block, before `reset`: to size the state, for instance."""
+
+    @abstractmethod
+    def reset(self) -> Any:
+        """Start from no data."""
+
+    @abstractmethod
+    def update(self, y: Tensor, t: Tensor) -> Any:
+        """Take in one block of outputs and targets."""
+
+    def aggregate(self, other: Any) -> Any:
+        """Take in the state of a copy that saw other data."""
+        raise NotImplementedError(f"{type(self).__name__} needs an aggregate method to be merged")
+
+    @abstractmethod
+    def evaluate(self) -> Any:
+        """The value, as one number."""
+
+
+class CustomMetric(ABC):
+    """One call's private, running copy of a custom metric."""
+
+    wants_indices = False
+    """Whether named labels must reach it as class indices."""
+    network_output: Key | None = None
+
+    def __init__(self, name: str) -> None:
+        self.name = name
+
+    def labels(self) -> tuple[str, str]:
+        return self.name, self.name
+
+    @abstractmethod
+    def update(self, tensors: Sequence[Tensor], size: int) -> None:
+        """Take in the outputs, then the targets, of a block with `size` scored cases."""
+
+    @abstractmethod
+    def value(self) -> float: ...
+
+    def number(self, value: Any) -> float:
+        array = np.asarray(value.detach().cpu().tolist() if isinstance(value, Tensor) else value)
+        if array.size != 1 or array.dtype.kind not in "biuf":
+            raise invalid(f"metric {self.name}", "one real number as its value", brief(value), "Reduce it to one.")
+        return float(array.item())
+
+
+class FunctionMetric(CustomMetric):
+    """The mean of a function's values, weighted by the size of their blocks."""
+
+    def __init__(self, function: Callable[..., Any], name: str) -> None:
+        super().__init__(name)
+        self.function = function
+        self._sum, self._size = 0.0, 0
+        self._widen = False
+
+    def update(self, tensors: Sequence[Tensor], size: int) -> None:
+        self._sum += self.number(self._call(tensors)) * size
+        self._size += size
+
+    def _call(self, tensors: Sequence[Tensor]) -> Any:
+        if self._widen:
+            return self.function(*_in_one_dtype(tensors))
+        try:
+            return self.function(*(each.clone() for each in tensors))
+        except RuntimeError as error:
+            # Torch's losses refuse float64 or integer targets beside float32 outputs.
+            if "type" not in str(error) or len({each.dtype for each in tensors}) == 1:
+                raise
+            try:
+                value = self.function(*_in_one_dtype(tensors))
+            except RuntimeError:
+                raise error from None
+        self._widen = True
+        return value
+
+    def value(self) -> float:
+        return self._sum / self._size
+
+
+def _in_one_dtype(tensors: Sequence[Tensor]) -> list[Tensor]:
+    dtype = tensors[0].dtype
+    for each in tensors:
+        dtype = torch.promote_types(dtype, each.dtype)
+    return [each.to(dtype, copy=True) for each in tensors]
+
+
+class SubclassMetric(CustomMetric):
+    def __init__(self, metric: Metric) -> None:
+        super().__init__(metric.name or type(metric).__name__)
+        self.network_output = metric.network_output
+        self._metric = copy.deepcopy(metric)
+        self._started = False
+
+    def update(self, tensors: Sequence[Tensor], size: int) -> None:
+        if not self._started:
+            if type(self._metric).initialize is not Metric.initialize:
+                self._metric.initialize(*(each.clone() for each in tensors))
+            self._metric.reset()
+            self._started = True
+        self._metric.update(*(each.clone() for each in tensors))
+
+    def value(self) -> float:
+        return self.number(self._metric.evaluate())
+
+
+class LibraryMetric(CustomMetric):
+    """A torchmetrics or torcheval object."""
+
+    wants_indices = True
+
+    def __init__(self, metric: Any) -> None:
+        super().__init__(type(metric).__name__)
+        # A state that training has filled may hold tensors with a graph, which deepcopy refuses.
+        held = (each for part in _parts(metric) for value in vars(part).values() for each in _listed(value))
+        self._metric = copy.deepcopy(metric, {id(each): each.detach().clone() for each in held if _has_graph(each)})
+        self._metric.reset()
+        for part in _parts(self._metric):
+            if hasattr(part, "sync_on_compute"):
+                part.sync_on_compute = part._to_sync = False
+        self._device: torch.device | None = None
+
+    def update(self, tensors: Sequence[Tensor], size: int) -> None:
+        if self._device != tensors[0].device:
+            self._device = tensors[0].device
+            self._metric.to(self._device)
+        self._metric.update(*(each.clone() for each in tensors))
+
+    def value(self) -> float:
+        return self.number(self._metric.compute())
+
+
+def _parts(metric: Any) -> list[Any]:
+    return list(metric.modules()) if isinstance(metric, torch.nn.Module) else [metric]
+
+
+def _listed(value: Any) -> list[Any]:
+    return value if isinstance(value, list) else [value]
+
+
+def _has_graph(value: Any) -> bool:
+    return isinstance(value, Tensor) and not value.is_leaf
+
+
+def adapt(metric: Any) -> CustomMetric | None:
+    """The adapter for `metric`, if it is a custom metric of any kind."""
+    if isinstance(metric, type):
+        return FunctionMetric(metric.apply, metric.__name__) if issubclass(metric, torch.autograd.Function) else None
+    if isinstance(metric, torch.autograd.Function):
+        return adapt(type(metric))
+    if isinstance(metric, Metric):
+        return SubclassMetric(metric)
+    if is_instance(metric, "torchmetrics", "Metric") or is_instance(metric, "torcheval.metrics", "Metric"):
+        return LibraryMetric(metric)
+    if callable(metric):
+        named = getattr(metric, "func", metric)
+        return FunctionMetric(metric, getattr(named, "__name__", type(named).__name__).strip("<>"))
+    return None

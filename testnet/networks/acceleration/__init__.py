@@ -1,0 +1,1 @@
+"""Faster ways to get a network's own outputs."""

@@ -1,0 +1,235 @@
+"""Rewrite a tape's steps into fewer and faster ones that compute the same."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from testnet.networks.acceleration import kernels
+from testnet.networks.acceleration.kernels import IDENTITY, Activation
+from testnet.networks.acceleration.uses import Uses
+from testnet.networks.tape import MAYBE_VIEWS, Step, Tape, Value, leaves, replaced
+
+_PLAIN_ACTIVATIONS = {
+    "relu": Activation("relu"),
+    "relu6": Activation("hardtanh", (0.0, 6.0)),
+    "silu": Activation("swish"),
+    "hardswish": Activation("hardswish"),
+    "tanh": Activation("tanh"),
+}
+# From finite tensors, these give finite ones.
+_KEEP_FINITE = MAYBE_VIEWS | frozenset(
+    """__getitem__ __iadd__ adaptive_avg_pool2d add add_ avg_pool2d batch_norm cat fused hardsigmoid interpolate
+    max_pool max_pool2d mean mul pad permute relu relu_ sigmoid transpose""".split()  # noqa: SIM905
+)
+
+
+class NotReplayable(Exception):
+    """The tape cannot be shown to stand for the model, or for this batch. The text says why."""
+
+
+@dataclass
+class _Layer:
+    """A convolution or linear step, and the steps after it that it takes in."""
+
+    steps: list[Step]
+    weight: Tensor
+    bias: Tensor | None
+    residual: Value | None = None
+    activation: Activation = field(default=IDENTITY)
+
+    @property
+    def result(self) -> Value:
+        return self.steps[-1].results[0]
+
+
+def fuse(tape: Tape) -> list[Step]:
+    """Steps that give the tape's outputs. Those that do not depend on the inputs are run here, once."""
+    return _Fusion(tape, _fold_constants(tape)).rewrite()
+
+
+def _fold_constants(tape: Tape) -> list[Step]:
+    changing = {value.root for step in tape.steps for value in step.written}
+    changing |= {value.root for value in tape.outputs.values()}
+    remaining = []
+    for step in tape.steps:
+        if any(value.constant is None for value in step.reads) or any(each.root in changing for each in step.results):
+            remaining.append(step)
+            continue
+        args, kwargs = replaced((step.args, step.kwargs), Value, lambda value: value.constant)
+        for value, tensor in zip(step.results, leaves(step.function(*args, **kwargs), Tensor), strict=True):
+            value.constant = tensor
+    return remaining
+
+
+def _require_finite(tensor: Tensor) -> tuple[()]:
+    if not abs(tensor.sum().item()) < 1e30:
+        raise NotReplayable("it has values that are not finite")
+    return ()
+
+
+def _constant(value: Value | None) -> Tensor | None:
+    return None if value is None else value.constant
+
+
+def _is_constant(*values: Value | None) -> bool:
+    return all(value is None or (value.constant is not None and value.dtype == torch.float32) for value in values)
+
+
+def _activation(step: Step) -> Activation | None:
+    name = step.name.rstrip("_")
+    if len(step.reads) != 1:
+        return None
+    if name == "hardtanh":
+        return Activation(name, (step.argument(1, "min_val", -1.0), step.argument(2, "max_val", 1.0)))
+    if name == "leaky_relu":
+        return Activation(name, (step.argument(1, "negative_slope", 0.01),))
+    if name == "gelu":
+        return Activation(name, (), step.argument(1, "approximate", "none"))
+    return _PLAIN_ACTIVATIONS.get(name)
+
+
+class _Fusion:
+    def __init__(self, tape: Tape, steps: list[Step]) -> None:
+        self._tape, self._steps, self._uses = tape, steps, Uses(tape, steps)
+
+    def rewrite(self) -> list[Step]:
+        layers: dict[Step, _Layer] = {}
+        # Backwards, so that of two convolutions that meet in a sum, the later one takes it in.
+        for step in reversed(self._steps):
+            if layer := self._layer(step, layers):
+                layers.update(dict.fromkeys(layer.steps, layer))
+        for layer in layers.values():
+            for value in (layer.steps[0].reads[0], layer.residual):
+                if value is not None:
+                    self._uses.last_read[value] = max(self._uses.last_read[value], self._uses.position[layer.steps[-1]])
+        rewritten: list[Step] = []
+        finite: set[Value] = set(self._tape.constants)
+        for step in self._steps:
+            if step not in layers:
+                rewritten.append(_order_free(step))
+            elif step is layers[step].steps[-1]:
+                kernel = self._kernel(layers[step])
+                if layers[step].activation.hides_nan:
+                    rewritten.extend(_guards(kernel, finite))
+                rewritten.append(kernel)
+            else:
+                continue
+            last = rewritten[-1]
+            for value in last.written:
+                finite -= self._uses.aliases[value.root] - {value}
+            if last.name in _KEEP_FINITE and finite.issuperset(last.reads):
+                finite.update(last.results)
+        return rewritten
+
+    def _layer(self, step: Step, taken: dict[Step, _Layer]) -> _Layer | None:
+        if step.name not in ("conv1d", "conv2d", "conv3d", "linear") or len(step.args) < 2:
+            return None
+        x, weight, bias = step.args[0], step.args[1], step.argument(2, "bias")
+        if x.dtype != torch.float32 or not _is_constant(weight, bias) or not x.shape.numel():
+            return None
+        if step.name == "linear":
+            fits = len(weight.shape) == 2 and len(x.shape) > 1 and (bias is None or bias.shape == weight.shape[:1])
+            if not fits or x.shape.numel() * weight.shape[0] < kernels.SMALLEST_PRODUCT:
+                return None
+        elif len(x.shape) != len(weight.shape) or _geometry(step) is None:
+            return None
+        layer = _Layer([step], weight.constant, _constant(bias))
+        for absorb in (self._absorb_norm, self._absorb_sum, self._absorb_activation):
+            (follower, *others) = self._uses.readers[layer.result] or [None]
+            if follower and not others and follower not in taken and self._can_wait(layer, follower):
+                absorb(layer, follower)
+        return layer
+
+    def _can_wait(self, layer: _Layer, follower: Step) -> bool:
+        """The kernel runs in the place of its last step, so nothing may write to its operands before that."""
+        start, end = self._uses.position[layer.steps[0]], self._uses.position[follower]
+        own = {self._uses.position[step] for step in layer.steps}
+        operands = [value for value in (layer.steps[0].reads[0], layer.residual) if value is not None]
+        writes = (at for value in operands for at in self._uses.writes[value.root])
+        return "out" not in follower.kwargs and not any(start < at < end and at not in own for at in writes)
+
+    def _absorb_norm(self, layer: _Layer, step: Step) -> None:
+        if step.function is not torch.nn.functional.batch_norm or step.argument(5, "training"):
+            return
+        names = ("running_mean", "running_var", "weight", "bias")
+        statistics = [step.argument(position, name) for position, name in enumerate(names, start=1)]
+        on_channels = layer.steps[0].name != "linear" or len(layer.result.shape) == 2
+        if not on_channels or not _is_constant(*statistics):
+            return
+        mean, variance, gain, shift = (None if each is None else each.constant.double() for each in statistics)
+        assert mean is not None and variance is not None
+        scale = (variance + step.argument(7, "eps", 1e-5)).rsqrt() * (1 if gain is None else gain)
+        layer.weight = layer.weight * scale.float().view(-1, *[1] * (layer.weight.ndim - 1))
+        layer.bias = (
+            ((0 if layer.bias is None else layer.bias) - mean) * scale + (0 if shift is None else shift)
+        ).float()
+        layer.steps.append(step)
+
+    def _absorb_sum(self, layer: _Layer, step: Step) -> None:
+        is_sum = step.name in ("add", "add_", "__iadd__") and len(step.args) == len(step.reads) == 2 and not step.kwargs
+        if not is_sum or layer.steps[0].name == "linear":
+            return
+        other = step.reads[step.reads[0] is layer.result]
+        if (other.shape, other.dtype) != (layer.result.shape, torch.float32):
+            return
+        if other in step.written and self._uses.read_after(other, self._uses.position[step]):
+            return
+        layer.residual = other
+        layer.steps.append(step)
+
+    def _absorb_activation(self, layer: _Layer, step: Step) -> None:
+        activation = _activation(step)
+        # After a sum, the operator has only ReLU.
+        if activation and (layer.residual is None or activation.name == "relu"):
+            layer.activation = activation
+            layer.steps.append(step)
+
+    def _kernel(self, layer: _Layer) -> Step:
+        first, residual = layer.steps[0], layer.residual
+        x = first.args[0]
+        kernel: Any
+        if first.name == "linear":
+            kernel = kernels.Linear(layer.weight, layer.bias, x.shape[:-1].numel(), layer.activation)
+        else:
+            kernel = kernels.Convolution(layer.weight, layer.bias, x.shape, _geometry(first), layer.activation)
+        if residual is None:
+            return Step(kernel, "fused", (x,), {}, [layer.result])
+        ours = residual.root in self._uses.made_at and residual.root is not x.root
+        overwrite = ours and not self._uses.read_after(residual, self._uses.position[layer.steps[-1]])
+        return Step(kernel, "fused", (x, residual, overwrite), {}, [layer.result])
+
+
+def _geometry(step: Step) -> Any:
+    options = {name: value for name, value in step.kwargs.items() if name != "bias"}
+    return kernels.convolution_geometry(step.args[1].shape, *step.args[3:], **options)
+
+
+def _guards(kernel: Step, finite: set[Value]) -> Iterator[Step]:
+    """Steps that refuse a batch whose NaN this kernel would hide."""
+    for value in kernel.reads:
+        if value not in finite:
+            finite.add(value)
+            yield Step(_require_finite, "guard", (value,), {}, [])
+
+
+def _order_free(step: Step) -> Step:
+    """The step in a form that works, and is quick, on channels-last tensors."""
+    if step.name in ("view", "view_as") and step.results[0].dtype == step.reads[0].dtype:
+        return Step(torch.reshape, "reshape", (step.reads[0], step.results[0].shape), {}, step.results)
+    if step.name in ("max_pool1d", "max_pool2d", "max_pool3d") and (windows := _pooling_windows(step)):
+        return Step(kernels.max_pool, "max_pool", (step.reads[0], windows), {}, step.results)
+    return step
+
+
+def _pooling_windows(step: Step) -> list[tuple[int, int, int]] | None:
+    axes = int(step.name[-2])
+    size = kernels.per_axis(step.argument(1, "kernel_size"), axes)
+    stride = kernels.per_axis(step.argument(2, "stride") or size, axes)
+    padding = kernels.per_axis(step.argument(3, "padding", 0), axes)
+    windows = list(zip(size, stride, padding, strict=True))
+    plain = set(kernels.per_axis(step.argument(4, "dilation", 1), axes)) == {1} and not step.argument(5, "ceil_mode")
+    small = all(2 * pad < width <= 4 for width, _, pad in windows)
+    return windows if plain and small and len(step.reads[0].shape) == axes + 2 else None

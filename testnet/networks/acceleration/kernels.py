@@ -1,0 +1,158 @@
+"""CPU kernels that stand in for convolutions, linear layers and max pooling.
+
+The oneDNN operators are private to PyTorch, so `available` looks for them first.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor
+
+_ONEDNN: Any = torch.ops.mkldnn
+_OPERATORS = (
+    "_convolution_pointwise",
+    "_convolution_pointwise_",
+    "_linear_pointwise",
+    "_reorder_convolution_weight",
+    "_reorder_linear_weight",
+)
+SMALLEST_PRODUCT = 1 << 19
+"""With fewer multiplications than this, a call to oneDNN costs more than it saves."""
+
+
+def available() -> bool:
+    backend: Any = torch.backends.mkldnn
+    return backend.is_available() and backend.enabled and all(hasattr(_ONEDNN, name) for name in _OPERATORS)
+
+
+def keep_freed_memory() -> None:
+    """Have glibc reuse the memory of activations, which it would otherwise map and zero anew for each layer.
+
+    It keeps blocks up to the largest size that the process has freed, to at most 32 MB. These pages are never touched.
+    """
+    torch.empty(31 << 20, dtype=torch.uint8, device="cpu")
+
+
+@dataclass(frozen=True)
+class Activation:
+    """An activation as oneDNN names it."""
+
+    name: str = "none"
+    scalars: tuple[float, ...] = ()
+    algorithm: str = ""
+
+    @property
+    def hides_nan(self) -> bool:
+        """Whether oneDNN turns NaN into a number, where PyTorch would pass it on."""
+        return self.name in ("relu", "hardtanh", "hardsigmoid") or self.scalars == (0,)
+
+
+IDENTITY = Activation()
+
+
+def per_axis(value: int | Sequence[int], count: int) -> list[int]:
+    values = [value] if isinstance(value, int) else list(value)
+    return values * count if len(values) == 1 else values
+
+
+def channels_last(tensor: Tensor) -> Tensor:
+    return tensor.contiguous(memory_format=torch.channels_last if tensor.ndim == 4 else torch.channels_last_3d)
+
+
+def _packable(weight: Tensor, bias: Tensor | None) -> tuple[Tensor, Tensor | None]:
+    # oneDNN reads a strided bias as if it were contiguous.
+    return weight.detach(), None if bias is None else bias.detach().contiguous()
+
+
+class Linear:
+    """activation(x @ weight.T + bias), with the weight laid out once."""
+
+    def __init__(self, weight: Tensor, bias: Tensor | None, rows: int, activation: Activation = IDENTITY) -> None:
+        weight, self._bias = _packable(weight, bias)
+        self._weight = _ONEDNN._reorder_linear_weight(weight.contiguous(), rows)
+        self._activation = (activation.name, list(activation.scalars), activation.algorithm)
+
+    def __call__(self, x: Tensor) -> Tensor:
+        return _ONEDNN._linear_pointwise.default(x, self._weight, self._bias, *self._activation)
+
+
+class Convolution:
+    """activation(conv(x) + residual) in channels-last order, with the weight laid out once."""
+
+    def __init__(
+        self,
+        weight: Tensor,
+        bias: Tensor | None,
+        input_shape: Sequence[int],
+        geometry: tuple[list[int], list[int], list[int], int],
+        activation: Activation = IDENTITY,
+    ) -> None:
+        """`geometry` is padding, stride, dilation and groups."""
+        weight, bias = _packable(weight, bias)
+        padding, stride, dilation, groups = geometry
+        self._one_axis = weight.ndim == 3
+        if self._one_axis:
+            # As an image of height 1, since only images have a channels-last order.
+            weight, input_shape = weight.unsqueeze(2), [*input_shape[:2], 1, input_shape[2]]
+            geometry = ([0, *padding], [1, *stride], [1, *dilation], groups)
+        self._layer = (
+            _ONEDNN._reorder_convolution_weight(weight, *geometry, list(input_shape)),
+            bias,
+            *geometry,
+        )
+        self._activation = (activation.name, list(activation.scalars), activation.algorithm)
+
+    def __call__(self, x: Tensor, residual: Tensor | None = None, overwrite: bool = False) -> Tensor:
+        """With `overwrite`, the result may take the residual's memory."""
+        x = self._arrange(x)
+        if residual is None:
+            y = _ONEDNN._convolution_pointwise.default(x, *self._layer, *self._activation)
+        else:
+            rest = (*self._layer, "add", 1.0, "relu" if self._activation[0] == "relu" else None, *self._activation[1:])
+            if overwrite:
+                y = _ONEDNN._convolution_pointwise_.binary(self._arrange(residual), x, *rest)
+            else:
+                y = _ONEDNN._convolution_pointwise.binary(x, self._arrange(residual), *rest)
+        return y.squeeze(2) if self._one_axis else y
+
+    def _arrange(self, x: Tensor) -> Tensor:
+        return channels_last(x.unsqueeze(2) if self._one_axis else x)
+
+
+def convolution_geometry(
+    weight_shape: Sequence[int], stride: Any = 1, padding: Any = 0, dilation: Any = 1, groups: int = 1
+) -> tuple[list[int], list[int], list[int], int] | None:
+    """The arguments of ``F.conv2d`` as `Convolution` takes them; None for padding that is not symmetric."""
+    axes = len(weight_shape) - 2
+    dilation = per_axis(dilation, axes)
+    if padding == "same":
+        spans = [step * (size - 1) for step, size in zip(dilation, weight_shape[2:], strict=True)]
+        if any(span % 2 for span in spans):
+            return None
+        padding = [span // 2 for span in spans]
+    return per_axis(0 if padding == "valid" else padding, axes), per_axis(stride, axes), dilation, groups
+
+
+def max_pool(x: Tensor, windows: Sequence[tuple[int, int, int]]) -> Tensor:
+    """Max pooling as maxima of strided views, an axis at a time. PyTorch's own also works out indices.
+
+    `windows` has the size, stride and padding for each axis after the channels.
+    """
+    for axis, (size, stride, padding) in enumerate(windows, start=2):
+        length, before = x.shape[axis], (slice(None),) * axis
+        count = (length + 2 * padding - size) // stride + 1
+        whole, partial = [], []
+        for offset in range(-padding, size - padding):
+            first, last = max(0, -(offset // stride)), min(count, (length - 1 - offset) // stride + 1)
+            view = x[(*before, slice(offset + first * stride, offset + (last - 1) * stride + 1, stride))]
+            if (first, last) == (0, count):
+                whole.append(view)
+            elif first < last:
+                partial.append((slice(first, last), view))
+        x = torch.maximum(whole[0], whole[-1])
+        for span, view in [*((slice(None), view) for view in whole[1:-1]), *partial]:
+            part = x[(*before, span)]
+            torch.maximum(part, view, out=part)
+    return x

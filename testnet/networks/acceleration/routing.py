@@ -1,0 +1,55 @@
+"""Run the model's own code, with its convolutions and linear layers sent to faster kernels.
+
+This is for models whose calls a tape cannot stand for: those with hooks, or that branch on their data.
+"""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.overrides import TorchFunctionMode
+
+from testnet.core.batch import Key
+from testnet.networks.acceleration import kernels
+from testnet.networks.copying import is_plain
+from testnet.networks.runner import Runner
+
+_CONVOLUTIONS = (torch.conv1d, torch.conv2d, torch.conv3d)
+
+
+class Routing(TorchFunctionMode):
+    def __init__(self, runner: Runner) -> None:
+        super().__init__()
+        self._runner = runner
+        self._own = {id(tensor) for tensor in runner.tensors if tensor.dtype == torch.float32 and is_plain(tensor)}
+        self._kernels: dict[Any, Callable[[Tensor], Tensor] | None] = {}
+
+    def __call__(self, inputs: Sequence[Tensor]) -> dict[Key, Tensor]:
+        with self:
+            return self._runner(inputs)
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if (func is torch.nn.functional.linear or func in _CONVOLUTIONS) and not kwargs:
+            if kernel := self._kernel(func, *args):
+                return kernel(args[0])
+        elif func is Tensor.view and not kwargs and not isinstance(args[1], torch.dtype):
+            return args[0].reshape(*args[1:])
+        return func(*args, **(kwargs or {}))
+
+    def _kernel(
+        self, func: Any, x: Tensor, weight: Tensor, bias: Tensor | None = None, *options: Any
+    ) -> Callable[[Tensor], Tensor] | None:
+        ours = id(weight) in self._own and (bias is None or (id(bias) in self._own and bias.shape == weight.shape[:1]))
+        plain = x.dtype == torch.float32 and is_plain(x) and x.ndim > 1 and weight.ndim > 1
+        if not (ours and plain) or torch.is_grad_enabled() or torch.is_autocast_enabled("cpu"):
+            return None
+        if x.numel() * weight.shape[0] < kernels.SMALLEST_PRODUCT and weight.ndim == 2:
+            return None
+        key = (id(weight), id(bias), weight.ndim == 2 or x.ndim, repr(options))
+        if key not in self._kernels:
+            if func not in _CONVOLUTIONS:
+                self._kernels[key] = kernels.Linear(weight, bias, x.shape[:-1].numel())
+            elif (geometry := kernels.convolution_geometry(weight.shape, *options)) and x.ndim == weight.ndim:
+                self._kernels[key] = kernels.Convolution(weight, bias, x.shape, geometry)
+        return self._kernels.get(key)

@@ -1,0 +1,52 @@
+"""Size forward calls from the tape of one observation."""
+
+import math
+from dataclasses import dataclass
+
+import torch
+
+from testnet.networks.tape import Step, Tape
+
+CACHE_BYTES = 2 << 20
+"""What one core's largest activation should come to, so that the next layer finds it in the cache."""
+MEMORY_BYTES = 256 << 20
+"""What no activation should pass, and what a GPU is given."""
+WEIGHT_REUSE = 512
+"""The multiplications that each weight should serve in a call, to pay for fetching it from memory."""
+
+
+@dataclass(frozen=True)
+class Cost:
+    """What one observation costs."""
+
+    largest_bytes: int
+    multiplications: int
+    """Those of convolutions and linear layers."""
+    weights: int
+    layers: int
+
+    @classmethod
+    def of(cls, tape: Tape) -> "Cost":
+        varying = set(tape.inputs)
+        for step in tape.steps:
+            if tape.obstacle or not varying.isdisjoint(step.reads):
+                varying.update(step.results)
+        layers = [step for step in tape.steps if _is_layer(step)]
+        return cls(
+            largest_bytes=max(1, *(value.nbytes for value in (*varying, *tape.outputs.values()))),
+            multiplications=sum(step.results[0].shape.numel() * step.reads[1].shape[1:].numel() for step in layers),
+            weights=sum(step.reads[1].shape.numel() for step in layers),
+            layers=len(layers),
+        )
+
+    def batch_size(self, device: torch.device, threads: int) -> int:
+        """The observations for a call that `threads` cores share."""
+        most = max(1, MEMORY_BYTES // self.largest_bytes)
+        if device.type != "cpu":
+            return min(most, 8192)
+        for_weights = math.ceil(WEIGHT_REUSE * self.weights / max(self.multiplications, 1))
+        return min(most, 1 << 16, max(2, for_weights, threads * CACHE_BYTES // self.largest_bytes))
+
+
+def _is_layer(step: Step) -> bool:
+    return step.name in ("linear", "conv1d", "conv2d", "conv3d") and len(step.reads) > 1

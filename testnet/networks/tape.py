@@ -1,0 +1,216 @@
+"""Record the torch operations of one ordinary forward call.
+
+A function mode is private to its thread and leaves nothing on the module, unlike tracing with ``torch.fx``.
+"""
+
+import weakref
+from collections.abc import Callable, Collection, Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.overrides import TorchFunctionMode
+
+from testnet.core.batch import Key
+from testnet.networks.copying import is_plain, storage_id
+
+# What these return does not depend on a tensor's values or its order in memory.
+_METADATA = frozenset(
+    """size shape dim ndim ndimension numel nelement __len__ dtype device layout type element_size get_device
+    requires_grad grad_fn result_type is_floating_point is_complex is_contiguous is_cpu is_cuda is_meta is_mps
+    is_nested is_quantized is_sparse is_leaf __hash__ _assert_tensor_metadata sym_size _set_grad_enabled""".split()  # noqa: SIM905
+)
+# These may return their argument or a copy, depending on its order in memory.
+MAYBE_VIEWS = frozenset({"contiguous", "flatten", "ravel", "reshape", "reshape_as", "view", "view_as"})
+_IN_PLACE_OPERATORS = frozenset(
+    f"__i{name}__" for name in ("add", "sub", "mul", "truediv", "div", "floordiv", "mod", "pow", "and", "or", "xor")
+)
+
+
+class SharedWrite(BaseException):
+    """The model is about to write to the caller's weights. Not an Exception, so that no model catches it."""
+
+
+class Value:
+    """A tensor at one moment of the call. An in-place operation gives the same tensor a new value."""
+
+    __slots__ = ("constant", "dtype", "root", "shape", "stride")
+
+    def __init__(self, tensor: Tensor, root: "Value | None" = None) -> None:
+        self.shape = torch.Size() if tensor.is_nested else tensor.shape
+        self.stride = tensor.stride() if is_plain(tensor) else None
+        self.dtype = tensor.dtype
+        self.root: Value = root or self
+        """The first value on this memory."""
+        self.constant: Tensor | None = None
+        """The tensor, if it does not depend on the inputs."""
+
+    @property
+    def nbytes(self) -> int:
+        return self.shape.numel() * self.dtype.itemsize
+
+
+@dataclass(eq=False)
+class Step:
+    """One operation, with values in the place of its tensors."""
+
+    function: Callable[..., Any]
+    name: str
+    args: tuple[Any, ...]
+    kwargs: dict[str, Any]
+    results: list[Value]
+    written: list[Value] = field(default_factory=list)
+
+    def __post_init__(self) -> None:
+        self.reads: list[Value] = list(leaves((self.args, self.kwargs), Value))
+
+    def argument(self, position: int, name: str, default: Any = None) -> Any:
+        return self.args[position] if position < len(self.args) else self.kwargs.get(name, default)
+
+
+@dataclass
+class Tape:
+    inputs: list[Value]
+    steps: list[Step] = field(default_factory=list)
+    outputs: dict[Key, Value] = field(default_factory=dict)
+    constants: list[Value] = field(default_factory=list)
+    obstacle: str | None = None
+    """Why the steps are not the whole of what the model does, if they are not."""
+
+    @property
+    def writes_inputs(self) -> bool:
+        return any(value.root in self.inputs for step in self.steps for value in step.written)
+
+    @property
+    def writes_constants(self) -> bool:
+        return any(value.root.constant is not None for step in self.steps for value in step.written)
+
+    def uses(self, name: str) -> bool:
+        return any(step.name == name for step in self.steps)
+
+
+def leaves(tree: Any, kind: type) -> Iterator[Any]:
+    if isinstance(tree, kind):
+        yield tree
+    elif isinstance(tree, tuple | list | dict | slice):
+        for item in tree.values() if isinstance(tree, dict) else _parts(tree):
+            yield from leaves(item, kind)
+
+
+def replaced(tree: Any, kind: type, replace: Callable[[Any], Any]) -> Any:
+    if isinstance(tree, kind):
+        return replace(tree)
+    if type(tree) in (tuple, list):
+        return type(tree)([replaced(item, kind, replace) for item in tree])
+    if isinstance(tree, dict):
+        return {key: replaced(item, kind, replace) for key, item in tree.items()}
+    if isinstance(tree, slice):
+        return slice(*replaced(_parts(tree), kind, replace))
+    return (
+        replaced(tuple(tree), kind, replace)
+        if isinstance(tree, tuple | list) and not isinstance(tree, torch.Size)
+        else tree
+    )
+
+
+def _parts(tree: Any) -> Any:
+    return (tree.start, tree.stop, tree.step) if isinstance(tree, slice) else tree
+
+
+def operation_name(function: Any) -> str:
+    name = getattr(function, "__name__", "")
+    if name == "__get__":
+        return getattr(function.__self__, "__name__", name)
+    return name.partition(".")[0].removeprefix("special_")
+
+
+def _written(function: Any, name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> list[Tensor]:
+    """The tensors that a call is going to write to, by PyTorch's conventions."""
+    if "out" in kwargs:
+        return list(leaves(kwargs["out"], Tensor))
+    if name in ("embedding", "embedding_bag") and kwargs.get("max_norm") is not None:
+        return [args[1]]
+    in_place = (name.endswith("_") and not name.endswith("__")) or name in _IN_PLACE_OPERATORS
+    if in_place or name == "__setitem__" or kwargs.get("inplace"):
+        return list(leaves(args[:1] or kwargs, Tensor))
+    if getattr(getattr(function, "_schema", None), "is_mutable", False):
+        return list(leaves((args, kwargs), Tensor))
+    return []
+
+
+class Recorder(TorchFunctionMode):
+    """Within it, operations run as usual and are added to `tape`. It keeps no intermediate tensor alive."""
+
+    def __init__(self, inputs: Sequence[Tensor], shared_storages: Collection[int]) -> None:
+        super().__init__()
+        self._shared_storages = shared_storages
+        self._values: dict[int, tuple[weakref.ref[Tensor], Value]] = {}
+        self._foreign: dict[Value, weakref.ref[Tensor]] = {}
+        self.tape = Tape([self._remember(tensor, Value(tensor)) for tensor in inputs])
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        kwargs = kwargs or {}
+        name = operation_name(func)
+        written = _written(func, name, args, kwargs)
+        exposed = args[:1] if name in ("numpy", "__array__") else written
+        if self._shared_storages and any(
+            is_plain(each) and storage_id(each) in self._shared_storages for each in exposed
+        ):
+            raise SharedWrite
+        result = func(*args, **kwargs)
+        results = list(leaves(result, Tensor))
+        if results or written:
+            self._add(func, name, args, kwargs, results or written, written)
+        elif name not in _METADATA and any(True for _ in leaves((args, kwargs), Tensor)):
+            self._obstruct(f"it reads a tensor with {name}")
+        return result
+
+    def _add(self, func: Any, name: str, args: Any, kwargs: Any, results: list[Tensor], written: list[Tensor]) -> None:
+        if torch.is_grad_enabled() or torch.is_autocast_enabled("cpu"):
+            self._obstruct("it turns on gradients or autocast")
+        sources = list(leaves((args, kwargs), Tensor))
+        roots = {storage_id(each): self._value(each).root for each in sources if is_plain(each)}
+        step = Step(func, name, replaced(args, Tensor, self._value), replaced(kwargs, Tensor, self._value), [])
+        step.written = [self._value(tensor) for tensor in written]
+        for tensor in results:
+            root = roots.get(storage_id(tensor)) if is_plain(tensor) else None
+            if name in MAYBE_VIEWS:
+                root = step.reads[0].root
+            # An operation that returns its argument untouched leaves that argument's value current.
+            untouched = not written and any(tensor is source for source in sources)
+            if untouched and len(results) == 1 and name not in MAYBE_VIEWS:
+                return
+            step.results.append(self._remember(tensor, Value(tensor, root)))
+        if any(value.stride is None for value in step.reads + step.results):
+            self._obstruct("it uses tensors that are not plain and dense")
+        if any(value.root in self._foreign for value in step.written):
+            self._obstruct("it writes to a tensor that outlives the call")
+        self.tape.steps.append(step)
+
+    def _remember(self, tensor: Tensor, value: Value) -> Value:
+        self._values[id(tensor)] = (weakref.ref(tensor), value)
+        return value
+
+    def has_seen(self, tensor: Tensor) -> bool:
+        return id(tensor) in self._values and self._values[id(tensor)][0]() is tensor
+
+    def _value(self, tensor: Tensor) -> Value:
+        if not self.has_seen(tensor):
+            self._foreign[self._remember(tensor, Value(tensor))] = weakref.ref(tensor)
+        return self._values[id(tensor)][1]
+
+    def _obstruct(self, reason: str) -> None:
+        self.tape.obstacle = self.tape.obstacle or reason
+
+    def finish(self, outputs: dict[Key, Tensor]) -> Tape:
+        """The tape of the call that gave `outputs`."""
+        self.tape.outputs = {key: self._value(tensor) for key, tensor in outputs.items()}
+        for value, reference in self._foreign.items():
+            # A tensor that no step made is a constant if it outlives the call. If not, unseen code made it.
+            value.constant = reference()
+            if value.constant is None or value in self.tape.outputs.values():
+                self._obstruct("part of it runs outside PyTorch's Python operations")
+            else:
+                self.tape.constants.append(value)
+        return self.tape
