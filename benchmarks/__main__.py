@@ -13,10 +13,6 @@ from benchmarks.rows import ROWS
 TUNED_MEAN = 1.6
 
 
-def measure_row(name, others):
-    return measure(ROWS[name], others)
-
-
 def main():
     parser = argparse.ArgumentParser(prog="make bench ARGS=", description=__doc__)
     parser.add_argument("rows", nargs="*", metavar="ROW", help=f"any of {', '.join([*ROWS, *OVERHEADS])}")
@@ -31,7 +27,7 @@ def main():
     missed, against_tuned, notes = [], [], []
     for name in filter(ROWS.__contains__, names):
         with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
-            result = process.submit(measure_row, name, arguments.others).result()
+            result = process.submit(measure, name, arguments.others).result()
         row, times, memory = ROWS[name], result["seconds"], result["megabytes"]
         ours, usual, tuned = times.pop("testnet"), times.pop("usual"), times.pop("tuned")
         print(

@@ -10,6 +10,7 @@ import numpy as np
 import torch
 
 from benchmarks import peers
+from benchmarks.rows import ROWS
 from testnet import minibatchpredict, testnet
 
 BATCH_SIZES = [2**power for power in range(2, 14)]
@@ -68,7 +69,8 @@ def best_batch_size(work, usual_seconds):
     return min(costs, key=costs.get)
 
 
-def measure(row, others=False):
+def measure(name, others):
+    row = ROWS[name]
     torch.manual_seed(0)
     work = row.build()
 

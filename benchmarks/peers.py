@@ -8,8 +8,10 @@ from pathlib import Path
 import torch
 from sklearn import metrics as sk
 from torch.nn import functional as F
-from torcheval.metrics import functional as te
 from torchmetrics import functional as tm
+
+with warnings.catch_warnings(action="ignore", category=FutureWarning):  # it uses torch.jit
+    from torcheval.metrics import functional as te
 
 
 def forward_loop(net, x, size, reduce=None):

@@ -4,6 +4,9 @@ from dataclasses import dataclass
 
 from torch import Tensor
 
+FEW_CHANNELS = 32
+"""Up to here, a reduction over channels is vectorised only if each channel is contiguous."""
+
 
 @dataclass(frozen=True)
 class Cases:

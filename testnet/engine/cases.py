@@ -5,13 +5,12 @@ from collections.abc import Iterator
 import torch
 from torch import Tensor
 
-from testnet.core.cases import Cases
+from testnet.core.cases import FEW_CHANNELS, Cases
 from testnet.core.errors import TestnetError
 from testnet.engine.targets import Targets, both, first_observation
 
 BLOCK_ELEMENTS = 1 << 19
 """Outputs are measured about this many at a time: enough to hide Python's cost, and few enough to stay cached."""
-_FEW_CHANNELS = 32
 
 
 def refuse_nan(outputs: Tensor, scored: Tensor | None, positions: Tensor) -> bool:
@@ -56,8 +55,7 @@ def make_cases(
     )
     if weights is not None and not weights.all():
         scored = both(scored, (weights > 0)[:, None].expand(count, length))
-    # Reductions over a few channels are vectorised only when each channel is contiguous.
-    channel_major = channels <= _FEW_CHANNELS or (length > 1 and outputs.stride(2) == 1)
+    channel_major = channels <= FEW_CHANNELS or (length > 1 and outputs.stride(2) == 1)
     dtype = (
         torch.float64
         if outputs.dtype in (torch.int32, torch.int64)

@@ -33,10 +33,12 @@ def run(network: Network, source: Source, options: Options, consumer_for: Callab
     with environment.without_gradients():
         copies = Copies(network, keywords, source.device, options)
         with (
-            environment.guarded(copies.device, options.compute_precision),
+            environment.keeping_random_state(copies.device),
+            environment.at_precision(copies.device, options.compute_precision),
             closing(Progress(len(source), options.progress)) as progress,
         ):
-            prepared = prepare(network, source, copies, options)
+            with environment.keeping_random_state(copies.device):  # a stochastic model draws as in a plain loop
+                prepared = prepare(network, source, copies, options)
             _log.info("%s", prepared.plan, extra={"plan": prepared.plan})
             consumer = consumer_for(prepared.plan)
 

@@ -70,13 +70,8 @@ def prepare(network: Network, source: Source, copies: Copies, options: Options) 
 
 class _Planner:
     def __init__(self, network: Network, source: Source, copies: Copies, options: Options, trial: Trial) -> None:
-        self._network, self._source, self._copies, self._options, self._trial = (
-            network,
-            source,
-            copies,
-            options,
-            trial,
-        )
+        self._network, self._source, self._options = network, source, options
+        self._copies, self._trial = copies, trial
         self._tuning = choose_tuning(trial, copies, len(source), options)
         size = self._tuning.batch_size
         self._batch = source.read(range(size)) if size > 1 else trial.batch
@@ -145,9 +140,18 @@ class _Planner:
             }
             return all(agree(own[key][0], first[key][row], tolerance, first[key]) for key in outputs)
 
-        if matches(trial.seen.outputs):
-            return True
-        return trial.seen.tape.uses("multi_head_attention_forward") and matches(trial.caller(trial.batch))
+        watched_differs = trial.seen.tape.uses("multi_head_attention_forward")
+        if not watched_differs and not matches(trial.seen.outputs):
+            return False
+        if trial.may_keep_state and len(self._batch) == 1:
+            trial.caller(self._source.read(range(len(self._source))[-1:]))
+        try:
+            # State shows only after other observations have passed.
+            return not (watched_differs or trial.may_keep_state) or matches(trial.caller(trial.batch))
+        except REFUSALS:
+            if not trial.seen.changed_tensors:
+                raise
+            return False
 
     def _in_plain_batches(self, outputs: dict[Key, Output]) -> Prepared:
         if error := time_major_error(self._trial.seen.tape, attention_too=True):

@@ -92,6 +92,10 @@ class Trial:
     seen: Watched
 
     @property
+    def may_keep_state(self) -> bool:
+        return self.seen.changed_tensors or self.seen.changed_others or self.seen.tape.writes_constants
+
+    @property
     def is_transparent(self) -> bool:
         """Whether the tape shows all that any call of the model does."""
         return not self.seen.tape.obstacle and not self.seen.changed_others

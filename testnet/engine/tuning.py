@@ -38,7 +38,6 @@ class Tuning:
 def choose_tuning(trial: Trial, copies: Copies, count: int, options: Options) -> Tuning:
     if options.acceleration != "auto":
         return Tuning(min(count, options.plain_batch_size), options.acceleration)
-    kernels.keep_freed_memory()
     cost, cores = Cost.of(trial.seen.tape), torch.get_num_threads()
     most = options.mini_batch_size or count
     if not trial.is_transparent and not cost.layers:
@@ -49,6 +48,7 @@ def choose_tuning(trial: Trial, copies: Copies, count: int, options: Options) ->
         return size if size == most else math.ceil(count / math.ceil(count / size))
 
     size = sized(1)
+    kernels.keep_freed_memory(4 * size * cost.largest_bytes)
     if reason := _why_not_kernels(trial, copies, cost, count, size):
         return Tuning(sized(cores), "none", reason)
     if reason := why_not_replay(trial, trial.seen):

@@ -17,7 +17,6 @@ from testnet.metrics.statistics import Measurement, Statistic
 Array = NDArray[Any]
 _NEGATIVE, _POSITIVE, _UNKNOWN = 0, 1, 2
 _GROUP_ELEMENTS = 1 << 20
-_SLAB_ELEMENTS = 1 << 24
 _SEARCH_STEP = 1 << 15
 
 
@@ -41,7 +40,7 @@ class Ranking(Statistic):
         return Ranked([(scores, truth, None if weights is None else weights.cpu().numpy().copy())])
 
     def merge(self, first: "Ranked", second: "Ranked") -> "Ranked":
-        first.extend(second)
+        first.blocks += second.blocks
         return first
 
 
@@ -106,16 +105,6 @@ class Ranked:
     def __init__(self, blocks: list[tuple[Array, Array, Array | None]]) -> None:
         self.blocks = blocks
         self._channels = len(blocks[0][0])
-        self._spare = np.empty(0, blocks[0][0].dtype)
-
-    def extend(self, other: "Ranked") -> None:
-        for scores, truth, weights in other.blocks:
-            if len(self._spare) < scores.size:
-                # NumPy gives so large an array huge pages, which cost a tenth as much to touch, and none until then.
-                self._spare = np.empty(max(_SLAB_ELEMENTS, scores.size), scores.dtype)
-            kept, self._spare = self._spare[: scores.size].reshape(scores.shape), self._spare[scores.size :]
-            kept[:] = scores
-            self.blocks.append((kept, truth, weights))
 
     @cached_property
     def _weights(self) -> Array | None:

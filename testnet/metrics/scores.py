@@ -6,9 +6,7 @@ from functools import cached_property
 import torch
 from torch import Tensor
 
-from testnet.core.cases import Cases
-
-_LOG2_E = math.log2(math.e)
+from testnet.core.cases import FEW_CHANNELS, Cases
 
 
 def transposed(matrix: Tensor, copy: bool = False) -> Tensor:
@@ -16,17 +14,12 @@ def transposed(matrix: Tensor, copy: bool = False) -> Tensor:
     return (matrix.T[None].clone(memory_format=torch.contiguous_format) if copy else matrix.T[None].contiguous())[0]
 
 
-def exp_(values: Tensor) -> Tensor:
-    """e to the values, in place. Torch's exp2 is vectorised on every processor, and its exp is not."""
-    return values.mul_(_LOG2_E).exp2_()
-
-
 def _row_sums(terms: Tensor) -> Tensor:
-    """Equal rows get equal sums, so that ties stay ties.
-
-    Across contiguous columns the order of the terms depends on the row's place, and float64 hides that.
-    """
-    return terms.sum(1, keepdim=True, dtype=None if terms.is_contiguous() else torch.float64).to(terms.dtype)
+    """Equal rows get equal sums, wherever they are in a block, so that ties stay ties."""
+    if terms.dtype == torch.float64 or (terms.is_contiguous() and terms.shape[1] > FEW_CHANNELS):
+        return terms.contiguous().sum(1, keepdim=True)
+    # Across contiguous columns the order of the terms depends on the row's place, and float64 hides that.
+    return terms.sum(1, keepdim=True, dtype=torch.float64).to(terms.dtype)
 
 
 def pick(values: Tensor, indices: Tensor) -> Tensor:
@@ -85,11 +78,11 @@ class Scores:
     @cached_property
     def log_sum(self) -> Tensor:
         """ln Σ exp(z − the top z), so that ln softmax is z − top − this."""
-        return _row_sums(exp_(self.outputs - self.top_score)).log_()
+        return _row_sums((self.outputs - self.top_score).exp_()).log_()
 
     @cached_property
     def _softmax(self) -> Tensor:
-        return exp_((self.outputs - self.top_score).sub_(self.log_sum))
+        return (self.outputs - self.top_score).sub_(self.log_sum).exp_()
 
     def probabilities(self, activation: str) -> Tensor:
         if activation == "softmax":
@@ -108,10 +101,10 @@ class Scores:
         top, index = self.top_score, self.top_class[:, None]
         others = self.outputs.clone().scatter_(1, index, -math.inf)
         second = others.amax(1, keepdim=True).clamp_(min=torch.finfo(top.dtype).min)
-        terms = exp_(others.sub_(second))
+        terms = others.sub_(second).exp_()
         total = _row_sums(terms)
         # Relative to the top score, the sum without class k is 1 + exp(second − top) × (total − term k).
-        logs = torch.sub(total, terms, out=terms).mul_(exp_(second - top)).add_(1).log_()
+        logs = torch.sub(total, terms, out=terms).mul_((second - top).exp_()).add_(1).log_()
         return torch.sub(self.outputs - top, logs, out=logs).scatter_(1, index, top - second - total.log())
 
     @cached_property

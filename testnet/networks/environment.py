@@ -68,11 +68,8 @@ def without_gradients() -> Iterator[None]:
 
 
 @contextmanager
-def guarded(device: torch.device, precision: str) -> Iterator[None]:
-    """Run without the caller's autocast, then restore the random generators and the precision flags."""
+def keeping_random_state(device: torch.device) -> Iterator[None]:
     with ExitStack() as stack:
-        if torch.is_autocast_enabled(device.type):
-            stack.enter_context(torch.autocast(device.type, enabled=False))
         stack.callback(torch.set_rng_state, torch.get_rng_state())
         stack.callback(random.setstate, random.getstate())
         if numpy_random := sys.modules.get("numpy.random"):
@@ -80,6 +77,15 @@ def guarded(device: torch.device, precision: str) -> Iterator[None]:
         if device.type != "cpu":
             backend = torch.get_device_module(device.type)
             stack.callback(backend.set_rng_state, backend.get_rng_state(device), device)
+        yield
+
+
+@contextmanager
+def at_precision(device: torch.device, precision: str) -> Iterator[None]:
+    """Set the TF32 flags, and suspend the caller's autocast: it is for the network, not for the metrics."""
+    with ExitStack() as stack:
+        if torch.is_autocast_enabled(device.type):
+            stack.enter_context(torch.autocast(device.type, enabled=False))
         if precision in ("float32", "tf32"):
             wanted = "tf32" if precision == "tf32" and device.type == "cuda" else "ieee"
             for flags in _precision_flags(device):

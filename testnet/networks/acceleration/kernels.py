@@ -27,12 +27,12 @@ def available() -> bool:
     return backend.is_available() and backend.enabled and all(hasattr(_ONEDNN, name) for name in _OPERATORS)
 
 
-def keep_freed_memory() -> None:
+def keep_freed_memory(nbytes: int) -> None:
     """Have glibc reuse the memory of activations, which it would otherwise map and zero anew for each layer.
 
-    It keeps blocks up to the largest size that the process has freed, to at most 32 MB. These pages are never touched.
+    It keeps blocks up to the largest that the process has freed, to at most 32 MB. These pages are never touched.
     """
-    torch.empty(31 << 20, dtype=torch.uint8, device="cpu")
+    torch.empty(min(nbytes, 31 << 20), dtype=torch.uint8, device="cpu")
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,29 @@
+import logging
+
+import pytest
+import torch
+
+from testnet.engine import tuning
+
+
+@pytest.fixture(autouse=True)
+def seeded():
+    torch.manual_seed(0)
+
+
+@pytest.fixture
+def plans(caplog):
+    """A function that gives the plan of the latest call."""
+    caplog.set_level(logging.INFO, "testnet")
+    return lambda: [record.plan for record in caplog.records if hasattr(record, "plan")][-1]
+
+
+@pytest.fixture
+def always_tuned(monkeypatch):
+    """Take the tuned path on data that is too small to repay it. Calls still need four mini-batches."""
+    monkeypatch.setattr(tuning, "_FEWEST_MULTIPLICATIONS_PER_LAYER", 0)
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("cuda") and not torch.cuda.is_available():
+        pytest.skip("no CUDA device")
