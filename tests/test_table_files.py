@@ -107,6 +107,8 @@ def test_values(write, text, options, columns):
         ("x\n1,5\n2,5\n", "line 1: .* single column"),
         ("x,y\ncm,kg\n1,2\n3,4\n", "line 1: .* header=2"),
         ("400,410,label\n" + "1,2,a\n" * 12, "header=True or header=False"),
+        ("x,y\n-,-\n1,2\n3,4\n", "line 2: .* row of units"),
+        ("x;y;z\n1,5;2,5;.28\n2,5;3,5;.3\n", "line 2: '.28' .* decimal mark ','"),
         ("x,x\n1,2\n", "2 columns are named 'x'"),
         ("x,y\n", "no rows of data"),
         ("", "empty"),

@@ -76,8 +76,8 @@ class Converter:
         if _any(words):
             raise refuse(
                 words,
-                "is not a number, as the column's other values are. Correct it, or leave the cell empty. "
-                "decimal= sets the decimal mark; if the column is text, read the file with pandas and pass the frame.",
+                f"is not a number with the decimal mark {self.decimal or '.'!r}. Correct it, or leave the cell empty. "
+                "decimal= sets the mark; if the column is text, read the file with pandas and pass the frame.",
             )
         if self.decimal is None and _any(unsure := pc.match_substring(cells, ",")):
             raise refuse(unsure, 'may have a decimal comma or a comma between thousands. Pass decimal="," or ".".')
@@ -94,6 +94,8 @@ def _is_text(coded: Any, numeric: Any, words: Any) -> bool:
     """Whether a column is text, such as the classes 1, 2, 3 and "other", and not numbers with stray words."""
     if not _any(words):
         return not _any(numeric)
+    if _all(pc.match_substring_regex(coded.dictionary.filter(words), f"{number('.')}|{number(',')}")):
+        return False  # Numbers with the other decimal mark.
     counts = pc.value_counts(coded.indices).field("counts")  # In order of appearance, as the dictionary is.
     word_count, number_count = (pc.sum(counts.filter(mask), min_count=0).as_py() for mask in (words, numeric))
     if number_count <= word_count:

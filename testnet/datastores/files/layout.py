@@ -45,6 +45,8 @@ def find_layout(rows: Sequence[Row], header: bool | int | None, place: Place) ->
     body = [row for row in rows if row.line > heading.line] if heading else _below_titles(rows, header, place)
     if not body:
         raise TestnetError(f"{place(rows[-1].line)}: there are no rows of data. If this is one, pass header=False.")
+    if heading and len(body[0].cells) > 1 and all(set(cell) <= set("-=:") for cell in body[0].cells):
+        raise TestnetError(f"{place(body[0].line)}: {brief(body[0].cells)} is a rule or a row of units. Remove it.")
     width = usual_width([heading, *body] if heading else body)[0]
     regular = [row for row in body if len(row.cells) == width]
     if heading:
