@@ -75,6 +75,7 @@ def test_every_form_gives_the_clean_frame(write, form):
         ("a,x\nb,y\na,y\n", {}, {0: ["a", "b", "a"], 1: ["x", "y", "y"]}),
         ("city\nNew York\nSan José\n", {}, {"city": ["New York", "San José"]}),
         ("x,y\nNA,a\n?,\n2,None\n", {}, {"x": [np.nan, np.nan, 2], "y": ["a", np.nan, "None"]}),
+        ("x,y\ntrue,1\n,2\n", {}, {"x": pd.array([True, None]), "y": [1, 2]}),
         ("x,y\nTRUE,yes\nfalse,no\n", {}, {"x": [True, False], "y": ["yes", "no"]}),
         ("x,y\n1,1\n2,2\n3,3\n4,other\n", {}, {"x": [1, 2, 3, 4], "y": ["1", "2", "3", "other"]}),
         ('x,y\n1,"a,\nb"\n2,"c\n""d"""\n', {}, {"x": [1, 2], "y": ["a,\nb", 'c\n"d"']}),

@@ -31,7 +31,7 @@ class Converter:
         self.decimal = self.decimal or find_decimal(heads)
         converted = {name: self._convert(name, cells, locate) for name, cells in columns.items()}
         self.types |= {name: column.type for name, column in converted.items() if column.null_count < len(column)}
-        return pd.DataFrame({name: _series(column) for name, column in converted.items()}, copy=False)
+        return _to_pandas(converted)
 
     def _convert(self, name: str | int, cells: Any, locate: Locate) -> Any:
         if cells.type != pa.string():
@@ -126,9 +126,11 @@ def _text(cells: Any) -> Any:
     return pc.if_else(empty, None, cells) if _any(empty) else cells
 
 
-def _series(column: Any) -> Any:
-    nullable = {pa.bool_(): pd.BooleanDtype()} if column.null_count else {}
-    return column.to_pandas(types_mapper=nullable.get)
+def _to_pandas(columns: dict[str | int, Any]) -> pd.DataFrame:
+    # As one table, so that Arrow converts the columns in parallel.
+    frame = pa.table(list(columns.values()), names=list(map(str, columns))).to_pandas().set_axis(list(columns), axis=1)
+    gapped = [name for name, column in columns.items() if column.type == pa.bool_() and column.null_count]
+    return frame.astype(dict.fromkeys(gapped, "boolean")) if gapped else frame
 
 
 def _any(mask: Any) -> bool:
