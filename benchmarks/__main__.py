@@ -38,8 +38,8 @@ def main():
         )
         others = "".join(f"; {other} {each / ours:.2f}× our time" for other, each in times.items())
         notes.append(f"{name}: the loops use {', '.join(result['libraries'])}{others}")
-        missed += [name] * (usual / ours < row.target or tuned < ours)
-        against_tuned += [tuned / ours] * row.has_network
+        missed += [name] * (usual / ours < row.target or (tuned < ours and row.has_tuned_loop))
+        against_tuned += [tuned / ours] * (row.has_network and row.has_tuned_loop)
     if against_tuned:
         mean = statistics.geometric_mean(against_tuned)
         notes.append(f"networks against the tuned loop, geometric mean: {mean:.2f}× (at least {TUNED_MEAN}×)")

@@ -4,25 +4,22 @@ import ctypes
 import re
 import statistics
 import time
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 import torch
 
 from benchmarks import peers
+from benchmarks.peers import seconds
 from benchmarks.rows import ROWS
+from benchmarks.workloads import Workload
 from testnet import minibatchpredict, testnet
 
 BATCH_SIZES = [2**power for power in range(2, 14)]
 
 
-def seconds(call):
-    start = time.perf_counter()
-    call()
-    return time.perf_counter() - start
-
-
-def interleaved(calls, budget=20.0, fewest=3, most=15):
+def interleaved(calls, budget=10.0, fewest=3, most=15):
     """The median time of each call."""
     times = {name: [] for name in calls}
     start = time.perf_counter()
@@ -59,13 +56,12 @@ def fastest_metrics(work, outputs):
 
 
 def best_batch_size(work, usual_seconds):
-    """Tried on enough of the data for about a second of the usual loop, and on at least two batches."""
-    sample = max(128, int(len(work.x) * min(1, 1 / usual_seconds)))
+    """Tried on enough of the data for about two seconds of the usual loop."""
+    sample = min(len(work.labels), max(128, int(len(work.labels) * 2 / usual_seconds)))
     costs = {}
     for size in [size for size in BATCH_SIZES if size <= sample]:
-        x = work.x[: min(sample // size, 2000) * size]
-        call = {"loop": lambda x=x, size=size: peers.forward_loop(work.net, x, size, work.reduce)}
-        costs[size] = interleaved(call, 1, 2, 5)["loop"] / len(x)
+        count = min(sample // size, 2000) * size
+        costs[size] = interleaved({"loop": partial(work.loop, size, tuned=True, count=count)}, 1, 2, 5)["loop"] / count
     return min(costs, key=costs.get)
 
 
@@ -75,25 +71,25 @@ def measure(name, others):
     work = row.build()
 
     def ours():
-        return testnet(work.net, work.x, work.labels, work.metrics, execution_environment="cpu")
+        return testnet(work.net, *work.arguments(), work.metrics, execution_environment="cpu")
 
     first = seconds(ours)
     start = time.perf_counter()
-    outputs = peers.forward_loop(work.net, work.x, 128, work.reduce)
+    outputs = work.loop(128)
     size = best_batch_size(work, time.perf_counter() - start)
     libraries = fastest_metrics(work, outputs)
 
-    def loop(size):
-        outputs = peers.forward_loop(work.net, work.x, size, work.reduce)
+    def loop(size, tuned=False):
+        outputs = work.loop(size, tuned)
         return [float(call(outputs, work.labels)) for _, call in libraries]
 
     np.testing.assert_allclose(ours(), [float(call(outputs, work.labels)) for _, call in libraries], rtol=2e-4)
     if row.has_network:
-        predicted = minibatchpredict(work.net, work.x, execution_environment="cpu")
+        predicted = minibatchpredict(work.net, work.arguments()[0], execution_environment="cpu")
         torch.testing.assert_close(predicted, outputs, rtol=0, atol=1e-4 * float(outputs.abs().max()))
 
-    calls = {"testnet": ours, "usual": lambda: loop(128), "tuned": lambda: loop(size)}
-    if others and row.has_network:
+    calls = {"testnet": ours, "usual": lambda: loop(128), "tuned": lambda: loop(size, tuned=True)}
+    if others and row.has_network and type(work) is Workload:
         for name, build in peers.OTHERS.items():
             calls[name] = build(work.net, work.x, work.labels, size)
             calls[name]()

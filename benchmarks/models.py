@@ -73,6 +73,25 @@ class ResNet20(nn.Module):
         return self.linear(F.avg_pool2d(x, x.shape[3]).view(x.size(0), -1))
 
 
+class GatheringLSTM(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.lstm, self.head = nn.LSTM(12, 100, batch_first=True), nn.Linear(100, 9)
+
+    def forward(self, x, lengths):
+        return self.head(self.lstm(x)[0][torch.arange(len(x)), lengths - 1])
+
+
+class PackingLSTM(GatheringLSTM):
+    def forward(self, x, lengths):
+        return self.head(self.lstm(nn.utils.rnn.pack_padded_sequence(x, lengths, True, False))[1][0][-1])
+
+
+class PlainLSTM(GatheringLSTM):
+    def forward(self, x):
+        return self.head(self.lstm(x)[0][:, -1])
+
+
 def cifar10():
     """The pretrained ResNet-20, and the test images (BCSS) and labels."""
     net = ResNet20()

@@ -1,13 +1,22 @@
-"""The fixed costs: importing the package, and a call on next to no data."""
+"""The fixed costs: importing the package, a call on next to no data, and getting at the data."""
 
 import subprocess
 import sys
+import tempfile
+from functools import partial
+from pathlib import Path
 
+import numpy as np
+import pandas as pd
 import torch
+from torch.utils.data import DataLoader, TensorDataset
 
 from benchmarks import models, peers
 from benchmarks.harness import interleaved
+from benchmarks.workloads import FOUR_METRICS
 from testnet import testnet
+from testnet.datastores import ArrayDatastore, combine
+from testnet.datastores.files.tables import read_table
 
 
 def import_time():
@@ -31,4 +40,42 @@ def small_call():
     return f"small call: {extra:.2f} ms over the loop's {1000 * times['loop']:.2f} ms (at most 3 ms)", extra <= 3
 
 
-OVERHEADS = {"import": import_time, "small": small_call}
+def containers():
+    net, x, labels = models.mlp(32, 128, 128, 10).eval(), torch.randn(200_000, 32), torch.arange(200_000) % 10
+    sources = {
+        "arrays": (x, labels),
+        "DataLoader": (DataLoader(TensorDataset(x, labels), 128, shuffle=True),),
+        "DataFrame": (pd.DataFrame(x.numpy()).assign(label=labels.numpy()),),
+        "ArrayDatastore": (combine(ArrayDatastore(x), ArrayDatastore(labels)),),
+    }
+    calls = {
+        name: partial(testnet, net, *data, FOUR_METRICS, execution_environment="cpu") for name, data in sources.items()
+    }
+    for call in calls.values():
+        np.testing.assert_allclose(call(), calls["arrays"](), rtol=1e-6)
+    times = interleaved(calls, most=25)
+    ratios = {name: each / times["arrays"] for name, each in times.items() if name != "arrays"}
+    listed = ", ".join(f"{name} {ratio:.2f}×" for name, ratio in ratios.items())
+    return f"the MLP row's time against arrays: {listed} (at most 1.2×)", max(ratios.values()) <= 1.2
+
+
+def csv_reading():
+    rng, ratios = np.random.default_rng(0), {}
+    frames = {
+        "4 short numbers": pd.DataFrame(rng.normal(size=(1_000_000, 4)).round(3)),
+        "10 full-precision numbers": pd.DataFrame(rng.normal(size=(1_000_000, 10))),
+    }
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder) / "test.csv"
+        for name, frame in frames.items():
+            frame.add_prefix("x").assign(label=rng.choice(["cat", "dog", "eel"], len(frame))).to_csv(path, index=False)
+            pd.testing.assert_frame_equal(read_table(path).frame, pd.read_csv(path), check_dtype=False)
+            times = interleaved({"ours": partial(read_table, path), "pandas": partial(pd.read_csv, path)})
+            ratios[name] = times["ours"] / times["pandas"]
+    listed = ", ".join(f"{ratio:.2f}× with {name}" for name, ratio in ratios.items())
+    return f"a CSV of a million labelled rows against `pandas.read_csv`: {listed} (at most 1.2×)", max(
+        ratios.values()
+    ) <= 1.2
+
+
+OVERHEADS = {"containers": containers, "csv": csv_reading, "import": import_time, "small": small_call}

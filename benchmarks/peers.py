@@ -2,6 +2,7 @@
 
 import logging
 import tempfile
+import time
 import warnings
 from pathlib import Path
 
@@ -12,6 +13,12 @@ from torchmetrics import functional as tm
 
 with warnings.catch_warnings(action="ignore", category=FutureWarning):  # it uses torch.jit
     from torcheval.metrics import functional as te
+
+
+def seconds(call):
+    start = time.perf_counter()
+    call()
+    return time.perf_counter() - start
 
 
 def forward_loop(net, x, size, reduce=None):

@@ -1,25 +1,13 @@
 """The workloads, and the ratio to the usual loop that each must reach."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 import torch
 from torch import nn
 
-from benchmarks import models
-
-FOUR_METRICS = ["accuracy", "fscore", "auc", "crossentropy"]
-
-
-@dataclass
-class Workload:
-    net: nn.Module
-    x: torch.Tensor
-    labels: torch.Tensor
-    classes: int
-    metrics: list = field(default_factory=lambda: FOUR_METRICS)
-    reduce: Callable | None = None
-    """What the loops keep of each batch's outputs, where keeping them whole would be wasteful."""
+from benchmarks import models, workloads
+from benchmarks.workloads import FOUR_METRICS, Workload
 
 
 @dataclass
@@ -28,6 +16,7 @@ class Row:
     build: Callable[[], Workload]
     target: float
     has_network: bool = True
+    has_tuned_loop: bool = True
 
 
 def classifier(net, count, shape, classes=10, metrics=FOUR_METRICS):
@@ -70,6 +59,13 @@ ROWS = {
     "resnet18": Row("ResNet-18, 256 of 224²", lambda: from_torchvision("resnet18"), 2),
     "stack": Row("plain stack, 2,000 of 32²", lambda: classifier(models.plain_stack(), 2000, (3, 32, 32)), 2),
     "mobilenet": Row("MobileNetV2, 256 of 224²", lambda: from_torchvision("mobilenet_v2"), 2),
+    "jpeg": Row("ResNet-18, 1,000 JPEG photos", workloads.Photos, 2),
+    "lstm": Row("LSTM with lengths, packed", lambda: workloads.Sequences(models.PackingLSTM()), 4),
+    "lstm-gather": Row("LSTM with lengths, last step", lambda: workloads.Sequences(models.GatheringLSTM()), 4),
+    "lstm-plain": Row(
+        "LSTM without lengths", lambda: workloads.Sequences(models.PlainLSTM()), 2.5, has_tuned_loop=False
+    ),
+    "distilbert": Row("DistilBERT, SST-2", workloads.Sentences, 3),
     "auc": Row("exact AUC, 50,000 × 1,000", many_classes, 10, has_network=False),
     "binary-auc": Row("exact AUC, 10 million binary", binary, 4, has_network=False),
     "iou": Row("IoU, 200 × 21 × 256²", segmentation, 3, has_network=False),

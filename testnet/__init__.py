@@ -7,16 +7,20 @@ if TYPE_CHECKING:
     from testnet.api.predicting import minibatchpredict
     from testnet.api.testing import testnet
     from testnet.core.errors import TestnetError, TestnetWarning
-    from testnet.formats import dlarray, onehotencode, scores2label
-    from testnet.networks import Network
+    from testnet.datastores.files.matlab import loadmat
+    from testnet.formats import dlarray, onehotencode, padsequences, scores2label
+    from testnet.networks import Network, load_network
 
 __all__ = [
     "Network",
     "TestnetError",
     "TestnetWarning",
     "dlarray",
+    "load_network",
+    "loadmat",
     "minibatchpredict",
     "onehotencode",
+    "padsequences",
     "scores2label",
     "testnet",
 ]
@@ -27,8 +31,11 @@ _HOMES = {
     "TestnetError": "core.errors",
     "TestnetWarning": "core.errors",
     "dlarray": "formats",
+    "load_network": "networks",
+    "loadmat": "datastores.files.matlab",
     "minibatchpredict": "api.predicting",
     "onehotencode": "formats",
+    "padsequences": "formats",
     "scores2label": "formats",
     "testnet": "api.testing",
 }

@@ -193,6 +193,27 @@ def test_models_that_a_tape_cannot_stand_for(forward, reason, plans):
     assert reason in plans().tuning.reason
 
 
+def clip_in_place(x):
+    return x.clamp_(max=10.0)
+
+
+def clip_if_large(x):
+    return x.clamp(max=10.0) if bool(x.max() > 10) else x
+
+
+@pytest.mark.parametrize("function", [clip_in_place, clip_if_large])
+@pytest.mark.filterwarnings("ignore:.*torch.jit.script")
+def test_scripted_code_that_the_first_batch_does_not_show(function, plans):
+    scripted, x = torch.jit.script(function), torch.randn(43, 4, 6, 6)
+    x[30, 0, 3, 3] = 99
+    check(graph(lambda s, x: s.a(scripted(x))), plans, "routing", x)
+    assert x.max() == 99
+
+
+def test_vmap(plans):
+    check(graph(lambda s, x: s.b(torch.vmap(lambda row: row * row.sum())(x))), plans, "routing")
+
+
 def test_shapes_that_depend_on_the_data(plans):
     def forward(s, x):
         y, rows = s.a(x), (x[:, 0, 0, 0] > 0).nonzero()[:, 0]

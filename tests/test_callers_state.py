@@ -5,6 +5,7 @@ import functools
 import random
 import threading
 from contextlib import nullcontext
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -13,7 +14,7 @@ from torch import nn
 from torch.nn.utils import parametrizations, prune
 
 from benchmarks import models
-from testnet import TestnetWarning, minibatchpredict, testnet
+from testnet import TestnetError, TestnetWarning, minibatchpredict, testnet
 from tests.helpers import Lambda, eager
 
 X = torch.linspace(-2, 2, 80).view(20, 4)
@@ -52,6 +53,7 @@ class WithShortcuts(nn.Module):
         lambda net: functools.partial(lambda model, x: model(x), net),
         lambda net: Predictor(net).__call__,
         Predictor,
+        lambda net: lambda x, owner=SimpleNamespace(parts={"net": Predictor(net)}): owner.parts["net"].net(x),  # noqa: B008
         WithShortcuts,
         nn.DataParallel,
         torch.compile,
@@ -62,6 +64,18 @@ def test_a_model_in_training_mode_is_found_wherever_it_is(wrap):
     torch.testing.assert_close(minibatchpredict(wrap(GLOBAL_NET), X), eager(copy.deepcopy(before), X))
     torch.testing.assert_close(GLOBAL_NET.state_dict(), before.state_dict(), rtol=0, atol=0)
     assert all(module.training for module in GLOBAL_NET.modules())
+
+
+def test_a_batch_norm_out_of_reach_is_refused_before_it_changes():
+    class CallsAGlobal(nn.Module):
+        def forward(self, x):
+            return GLOBAL_NET(x)
+
+    before = copy.deepcopy(GLOBAL_NET.state_dict())
+    with pytest.raises(TestnetError, match="training mode"):
+        minibatchpredict(CallsAGlobal(), X)
+    assert testnet(nn.Identity(), X, X, lambda y, t: (GLOBAL_NET(y) - GLOBAL_NET(t)).abs().max()) == 0
+    torch.testing.assert_close(GLOBAL_NET.state_dict(), before, rtol=0, atol=0)
 
 
 class Merging(nn.Linear):

@@ -105,6 +105,11 @@ def test_ignored_cases_are_not_shown():
     assert values == approx([F.cross_entropy(y, t, ignore_index=3).item(), 2])
 
 
+def test_class_indices_with_gaps():
+    value = score(torch.eye(3), [0, None, 2], F.cross_entropy, missing_targets="skip")
+    assert value == approx(F.cross_entropy(torch.eye(3), torch.arange(3)).item())
+
+
 def test_targets_that_only_the_function_understands():
     y, t = torch.randn(9, 2), torch.randn(9, 5)
     assert score(y, t, lambda y, t: (y[:, :1] - t).abs().mean()) == approx((y[:, :1] - t).abs().mean().item())

@@ -62,7 +62,7 @@ def test_pitfall_32_every_kind_of_file_arrives_at_full_range(tmp_path, channels,
     write(tmp_path, "x/.ipynb_checkpoints/a.png", "__MACOSX/x/a.png", ".cache/a.png")
     for name in ".DS_Store", "x/.DS_Store", "x/._x.jpg", "x/notes.txt", "labels.csv":
         (tmp_path / name).write_text("no image")
-    read = ImageDatastore(tmp_path).for_network(channels, transform).readall()
+    read = ImageDatastore(tmp_path).for_network(channels, lambda: transform).readall()
     assert len(read) == 11
     for image, label in read:
         assert (image.shape, image.dtype, label) == ((channels or 3, 8, 16), torch.float32, "x")
@@ -118,7 +118,11 @@ def test_what_a_transform_may_give(tmp_path):
     assert torch.equal(ImageDatastore(file, transform=T.Grayscale())[0], T.ToTensor()(noise().convert("L")))
     assert np.array_equal(ImageDatastore(file, transform=lambda x: np.asarray(x)[::-1])[0], np.array(noise())[::-1])
     assert torch.equal(ImageDatastore(file, rescale=False)[0], T.PILToTensor()(noise()).float())
-    assert ImageDatastore(file, transform=T.Resize((4, 5))).for_network(1, T.Resize((2, 2)))[0].shape == (1, 4, 5)
+    assert ImageDatastore(file, transform=T.Resize((4, 5))).for_network(1, lambda: T.Resize((2, 2)))[0].shape == (
+        1,
+        4,
+        5,
+    )
     with pytest.raises(TestnetError, match="transform: expected"):
         ImageDatastore(file, transform=lambda image: {"image": image}).read()
 
@@ -198,14 +202,14 @@ def test_augmented_matches_torchvision(tmp_path, mode, step):
     assert torch.equal(image, T.ToTensor()(step(noise(seed=1))))
     assert label == "b"
     normalize = T.Compose([T.ToTensor(), T.Normalize(0.5, 0.2)])
-    torch.testing.assert_close(datastore.for_network(3, normalize).image(0), step(normalize(noise())))
+    torch.testing.assert_close(datastore.for_network(3, lambda: normalize).image(0), step(normalize(noise())))
     assert source.image(0).shape == (3, 20, 30)
 
 
 def test_augmented_colours_and_errors(tmp_path):
     file = write(tmp_path, "a.png")
     grey = AugmentedImageDatastore((20, 30), file, [4], color_preprocessing="rgb2gray")
-    assert torch.equal(grey.for_network(3, None)[0][0], T.ToTensor()(noise().convert("L")))
+    assert torch.equal(grey.for_network(3, lambda: None)[0][0], T.ToTensor()(noise().convert("L")))
     assert grey[0][1] == 4
     deep = write(tmp_path, "deep.png", image=Image.new("I;16", (9, 9), 300))
     torch.testing.assert_close(AugmentedImageDatastore((2, 2, 3), deep)[0], torch.full((3, 2, 2), 300 / 65535))

@@ -106,6 +106,17 @@ def test_multilabel_is_decided_by_all_the_targets():
             score(logits, targets, metric)
 
 
+def test_imperfect_one_hot_rows_do_not_turn_multilabel_in_silence():
+    logits, targets = 3 * torch.eye(4), torch.eye(4).roll(1, 0)
+    assert score(logits, 0.98 * targets, "accuracy") == 0
+    with pytest.raises(TestnetError, match="about 1"):
+        score(logits, 0.8 * targets, "accuracy")
+    assert score(logits, 0.8 * targets, AccuracyMetric(classification_mode="single-label")) == 0
+    targets[0] = 0
+    with pytest.raises(TestnetError, match="softmax"):
+        testnet(nn.Softmax(1), logits, targets, "accuracy")
+
+
 def test_onehotencode():
     assert onehotencode([2, 0]).tolist() == [[0, 0, 1], [1, 0, 0]]
     assert onehotencode(np.array([["b"], ["a"]])).tolist() == [[0, 1], [1, 0]]

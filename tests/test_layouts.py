@@ -162,6 +162,13 @@ def test_an_array_without_a_batch_axis_is_one_observation():
     assert testnet(nn.Flatten(), dlarray(np.eye(2)[::-1, :, None], "SSC"), 1, "accuracy") == 100
 
 
+@pytest.mark.parametrize("letters", ["auto", "TBC"])
+def test_a_single_time_major_sequence(letters):
+    gru, x, labels = nn.GRU(3, 4), torch.randn(9, 1, 3), torch.randint(4, (9, 1))
+    value = testnet(Network(gru, input_formats="TBC"), x, labels, "crossentropy", input_data_formats=letters)
+    assert value == approx(F.cross_entropy(eager(gru, x)[0][:, 0], labels[:, 0]).item())
+
+
 def test_a_channel_axis_is_added_to_grey_images():
     net, x = nn.Conv2d(1, 2, 3), torch.randn(N, 4, 5)
     torch.testing.assert_close(minibatchpredict(net, x, input_data_formats="BSS"), eager(net, x[:, None]))
@@ -206,6 +213,7 @@ def test_awkward_arrays(tmp_path):
         x[::-1].copy()[::-1],
         x.tolist(),
         list(x),
+        x.astype(np.longdouble),
     ):
         assert np.array_equal(minibatchpredict(nn.Identity(), data), x)
 

@@ -38,6 +38,22 @@ def test_operations_that_give_probabilities(function):
     assert testnet(net, x, LABELS, "crossentropy") == approx(F.nll_loss(eager(net, x).log(), LABELS).item())
 
 
+@pytest.mark.parametrize("net", [lambda x: x.log_softmax(1)[:, 1], lambda x: F.logsigmoid(x[:, 1] - x[:, 0])])
+def test_the_log_of_one_probability_is_no_logit(net):
+    x = torch.tensor([[2.0, 0], [0, 2]])
+    assert testnet(net, x, [0, 1], ["accuracy", "crossentropy"]) == approx([100, math.log(1 + math.exp(-2))])
+
+
+def test_merged_classes_are_still_probabilities():
+    merge, x = torch.tensor([[1.0, 1, 0], [0, 0, 1]]), torch.zeros(2, 3)
+    assert testnet(lambda x: F.linear(x.softmax(1), merge), x, [1, 1], "crossentropy") == approx(math.log(3))
+
+
+def test_predicted_classes_are_no_scores():
+    with pytest.raises(TestnetError, match="give its scores"):
+        testnet(lambda x: x.argmax(1), torch.eye(2), [0, 1], "accuracy")
+
+
 def test_the_option_comes_first():
     net, x = inside_the_unit_interval(lambda y: y)
     expected = approx(F.nll_loss(eager(net, x).log(), LABELS).item())

@@ -2,11 +2,10 @@
 
 from typing import Any, Unpack, overload
 
-from testnet.api.sources import open_source
+from testnet.api.jobs import opened
 from testnet.core.options import Options, PredictKeywords
 from testnet.engine.collecting import Collecting
 from testnet.engine.loop import run
-from testnet.networks.network import as_network
 
 
 @overload
@@ -18,16 +17,15 @@ def minibatchpredict(net: Any, data: Any, **options: Any) -> Any: ...
 def minibatchpredict(net: Any, data: Any, **options: Any) -> Any:
     """The network's outputs for all the data, in input order, as a tensor on the CPU.
 
-    It runs as `testnet` does, and takes the options that say how the network runs. Several outputs come as a
-    tuple, or as a dict if they have names.
+    It runs as `testnet` does, and takes the options that say how the network runs. Where shapes differ it gives a
+    list. Several outputs come as a tuple, or as a dict if they have names. The data's own targets are ignored.
 
     >>> import torch
     >>> minibatchpredict(torch.nn.Linear(4, 3), torch.ones(4, 1000), input_data_formats="CB").shape
     torch.Size([1000, 3])
     """
-    settings, network = Options.parse(options, PredictKeywords.__annotations__), as_network(net)
-    source = open_source(network, data, None, settings)
-    outputs = run(network, source, settings, lambda plan: Collecting(plan, len(source)))
+    with opened(net, data, None, Options.parse(options, PredictKeywords.__annotations__), scores=False) as job:
+        outputs = run(job, Collecting)
     if len(outputs) == 1:
         return next(iter(outputs.values()))
     return outputs if any(isinstance(key, str) for key in outputs) else tuple(outputs.values())

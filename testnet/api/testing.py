@@ -6,15 +6,14 @@ from typing import TYPE_CHECKING, Any, Literal, TypeAlias, Unpack, overload
 import numpy as np
 from numpy.typing import NDArray
 
-from testnet.api.sources import open_source
-from testnet.core.errors import TestnetError, invalid
+from testnet.api.jobs import opened
+from testnet.core.errors import invalid
 from testnet.core.options import Options, ScoreKeywords
 from testnet.engine.loop import run
 from testnet.engine.scoring import Scoring
 from testnet.metrics.base import BuiltinMetric
 from testnet.metrics.custom import CustomMetric, Metric
 from testnet.metrics.names import Request, is_several, parse_metrics
-from testnet.networks.network import as_network
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -59,9 +58,11 @@ def testnet(net: Any, data: Any, targets: Any = None, metrics: Any = None, **opt
     generators are left as they were.
 
     Args:
-        net: an ``nn.Module``, any callable on tensors, or a `Network`.
-        data: an array, tensor or `dlarray`; a tuple or dict of them for several inputs.
-        targets: labels or values for each observation; a tuple or dict of them for several outputs.
+        net: an ``nn.Module``, any callable on tensors, a `Network`, or a path for `load_network`.
+        data: an array, tensor, `dlarray` or list of observations, or a tuple or dict of them; a DataFrame; a
+            dataset, loader or datastore; or the path of a file or an image folder.
+        targets: labels or values for each observation, or the name of a column or variable; a tuple or dict of
+            them for several outputs. Left out, they come from the data.
         metrics: a name, a metric object or a function ``f(y, t)``, or a list of them.
         **options: see docs/testnet.md. MATLAB's spellings, such as ``MiniBatchSize``, work too.
 
@@ -78,19 +79,17 @@ def testnet(net: Any, data: Any, targets: Any = None, metrics: Any = None, **opt
     >>> testnet(torch.nn.Identity(), scores, [0, 1, 1, 1], ["recall", "auc"], output_mode="dict")
     {'recall': 0.8333333333333333, 'auc': 0.8333333333333334}
     """
-    settings, network = Options.parse(options), as_network(net)
+    settings = Options.parse(options)
     if metrics is None:
         targets, metrics = None, targets
     requests = parse_metrics(metrics)
-    source = open_source(network, data, targets, settings)
-    if not source.targets:
-        raise TestnetError("targets: arrays need them. Call testnet(net, data, targets, metrics).")
     chosen = [request.metric for request in requests]
-    for metric in chosen:
-        if source.weighted and isinstance(metric, CustomMetric):
-            fix = "Test it in a call without weights."
-            raise invalid("weights", "only built-in metrics, which can take them", repr(metric.name), fix)
-    values = run(network, source, settings, lambda plan: Scoring(chosen, plan, source, network, settings))
+    custom = [metric for metric in chosen if isinstance(metric, CustomMetric)]
+    if custom and settings.weights is not None:
+        fix = "Test it in a call without weights."
+        raise invalid("weights", "only built-in metrics, which can take them", repr(custom[0].name), fix)
+    with opened(net, data, targets, settings, scores=True) as job:
+        values = run(job, lambda plan: Scoring(chosen, plan, job), in_order=bool(custom))
     return _present(values, requests, settings.output_mode, is_several(metrics))
 
 

@@ -1,29 +1,109 @@
 """Observations on their way from a source to the network."""
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from itertools import chain
 
+import torch
 from torch import Tensor
 
 Key = str | int
 """The name of an input, output or target, or its position where it has no name."""
+Column = Tensor | list[Tensor]
+"""A tensor with the observations along its first axis, or a tensor for each observation."""
+
+
+@dataclass(frozen=True)
+class Steps:
+    """How the time steps of a padded or trimmed batch relate to those of the caller's sequences."""
+
+    index: Tensor
+    """(observations, steps): each step's place in the caller's sequence, or -1 where it is padding or masked."""
+    given: Tensor
+    """(observations,): the lengths of the caller's sequences."""
 
 
 @dataclass(frozen=True)
 class Batch:
-    """Some observations. Every tensor has them along its first axis."""
+    """Some observations. On the way into a forward call, every input is one tensor."""
 
-    inputs: dict[Key, Tensor]
-    targets: dict[Key, Tensor]
+    inputs: dict[Key, Column]
+    targets: dict[Key, Column]
     weights: Tensor | None
     positions: Tensor
+    steps: Steps | None = None
 
     def __len__(self) -> int:
-        return len(self.positions)
+        return self.positions.shape[0]
+
+    def __getitem__(self, rows: slice | list[int]) -> "Batch":
+        index = rows if isinstance(rows, slice) else torch.tensor(rows, device="cpu")
+
+        def take(column: Column) -> Column:
+            if isinstance(column, Tensor):
+                return column[index]
+            return column[rows] if isinstance(rows, slice) else [column[row] for row in rows]
+
+        return Batch(
+            {key: take(column) for key, column in self.inputs.items()},
+            {key: take(column) for key, column in self.targets.items()},
+            None if self.weights is None else self.weights[index],
+            self.positions[index],
+        )
+
+    @property
+    def nbytes(self) -> int:
+        columns = (*self.inputs.values(), *self.targets.values())
+        return sum(each.nbytes for column in columns for each in (column if isinstance(column, list) else [column]))
+
+    def stacked(self) -> "Batch":
+        """With one tensor for each column whose observations have one shape."""
+        return replace(
+            self,
+            inputs={key: stacked(column) for key, column in self.inputs.items()},
+            targets={key: stacked(column) for key, column in self.targets.items()},
+        )
 
     def describe(self) -> str:
         return describe_positions(self.positions)
 
 
+def shapes(column: Column) -> list[torch.Size]:
+    return [each.shape for each in column] if isinstance(column, list) else [column.shape[1:]] * len(column)
+
+
+def is_uniform(column: Column) -> bool:
+    return isinstance(column, Tensor) or len(set(shapes(column))) == 1
+
+
+def stacked(column: Column) -> Column:
+    return torch.stack(column) if isinstance(column, list) and is_uniform(column) else column
+
+
+def joined(batches: Sequence[Batch]) -> Batch:
+    """One batch of all their observations."""
+    first = batches[0]
+    if len(batches) == 1:
+        return first
+
+    def join(columns: list[Column]) -> Column:
+        tensors = [column for column in columns if isinstance(column, Tensor)]
+        if len(tensors) == len(columns) and len({each.shape[1:] for each in tensors}) == 1:
+            return torch.cat(tensors)
+        return list(chain.from_iterable(columns))
+
+    return Batch(
+        {key: join([each.inputs[key] for each in batches]) for key in first.inputs},
+        {key: join([each.targets[key] for each in batches]) for key in first.targets},
+        None if first.weights is None else torch.cat([each.weights for each in batches if each.weights is not None]),
+        torch.cat([each.positions for each in batches]),
+    )
+
+
 def describe_positions(positions: Tensor) -> str:
-    first, last = int(positions[0]), int(positions[-1])
-    return f"observation {first}" if first == last else f"observations {first} to {last}"
+    first, last = int(positions.min()), int(positions.max())
+    if first == last:
+        return f"observation {first}"
+    if last - first < len(positions):
+        return f"observations {first} to {last}"
+    return f"observations {', '.join(map(str, positions[:8].tolist()))}{', ...' * (len(positions) > 8)}"

@@ -10,6 +10,13 @@ class TestnetError(ValueError):
     """The caller's input is wrong. The message names the argument, the problem and the fix."""
 
     __test__ = False
+    observation: int | None = None
+    """The position in the data of the observation at fault, if it is one."""
+
+    def place(self, where: str) -> None:
+        """Add the file, and the line, that the error is about."""
+        if where not in str(self):
+            self.args = (f"{where}: {self}",)
 
 
 class TestnetWarning(UserWarning):
@@ -18,9 +25,12 @@ class TestnetWarning(UserWarning):
     __test__ = False
 
 
-def invalid(argument: str, expected: str, got: object, fix: str = "") -> TestnetError:
-    """The error for a bad argument, in the one wording that all of them share."""
-    return TestnetError(f"{argument}: expected {expected}, got {got}. {fix}".rstrip())
+def invalid(argument: str, expected: str, got: object, fix: str = "", at: int | None = None) -> TestnetError:
+    """The error for a bad argument, in the one wording that all of them share. `at` is the observation at fault."""
+    place = "" if at is None else f" at observation {at}"
+    error = TestnetError(f"{argument}: expected {expected}, got {got}{place}. {fix}".rstrip())
+    error.observation = at
+    return error
 
 
 def brief(value: Any) -> str:

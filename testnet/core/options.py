@@ -28,6 +28,12 @@ class PredictKeywords(TypedDict, total=False):
     categorical_input_encoding: str
     input_data_formats: str | Sequence[str] | Mapping[str, str]
     progress: bool | str
+    inputs: str | Sequence[str] | None
+    encoding: str | None
+    delimiter: str | None
+    decimal: str | None
+    header: bool | None
+    sheet: str | int | None
 
 
 class ScoreKeywords(PredictKeywords, total=False):
@@ -80,7 +86,7 @@ def _choice(default: str, *others: str) -> Any:
 
 @dataclass(frozen=True)
 class Options:
-    """Clean values of all options. Formats, devices and weights are checked by the layers that know them."""
+    """Clean values of all options. Formats, devices, weights and file options are checked where they are used."""
 
     output_mode: str = _choice("vector", "table", "dict")
     mini_batch_size: int | None = _option(None, checks.optional(checks.positive_integer))
@@ -103,10 +109,18 @@ class Options:
     missing_targets: str = _choice("error", "skip")
     distributed: bool = _option(False, _distributed)
     progress: bool | None = _option(None, _progress)
+    inputs: Any = _option(None, checks.anything)
+    encoding: Any = _option(None, checks.anything)
+    delimiter: Any = _option(None, checks.anything)
+    decimal: Any = _option(None, checks.anything)
+    header: Any = _option(None, checks.anything)
+    sheet: Any = _option(None, checks.anything)
 
     @classmethod
     def parse(cls, keywords: Mapping[str, Any], allowed: Iterable[str] | None = None) -> "Options":
         given = respell("option", keywords, list(_CHECKS if allowed is None else allowed))
+        if "sequence_padding_direction" in given or "sequence_padding_value" in given:
+            given.setdefault("sequence_length", "longest")
         return cls(**{name: _CHECKS[name](name, value) for name, value in given.items()})
 
     @property

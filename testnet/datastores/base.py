@@ -2,7 +2,7 @@
 
 import copy
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any, Self
 
 import numpy as np
@@ -10,6 +10,9 @@ from numpy.typing import NDArray
 
 from testnet.core import checks
 from testnet.core.errors import TestnetError, brief, invalid
+
+ImageTransform = Callable[[], Callable[[Any], Any] | None]
+"""Gives the network's own preprocessing of images, which may be costly to find."""
 
 
 class Datastore(ABC):
@@ -30,6 +33,23 @@ class Datastore(ABC):
     >>> Squares().readall()
     [([1], 1), ([2], 4), ([3], 9)]
     """
+
+    @property
+    def is_indexable(self) -> bool:
+        return False
+
+    @property
+    def decodes(self) -> bool:
+        """Whether reading is mostly decoding, which several threads can do at once."""
+        return False
+
+    def arrays(self) -> list[Any] | None:
+        """All its data, if that is arrays in memory with the observations first."""
+        return None
+
+    def for_network(self, channels: int | None, transform: ImageTransform) -> Self:
+        """This datastore, with its images as a network takes them."""
+        return self
 
     @abstractmethod
     def read(self) -> Any:
@@ -88,6 +108,10 @@ class IteratingDatastore(Datastore):
 
 class IndexableDatastore(IteratingDatastore):
     """A datastore whose observations can be had by position. A read gives one observation."""
+
+    @property
+    def is_indexable(self) -> bool:
+        return True
 
     @abstractmethod
     def __len__(self) -> int: ...

@@ -17,7 +17,7 @@ from torch import Tensor
 from testnet.core import checks
 from testnet.core.errors import TestnetError, brief, invalid
 from testnet.core.spelling import choose, respell
-from testnet.datastores.base import IndexableDatastore
+from testnet.datastores.base import ImageTransform, IndexableDatastore
 from testnet.datastores.files.images import Transform, image_to_tensor, is_colour_file, read_image, to_eight_bits
 
 if TYPE_CHECKING:
@@ -80,16 +80,23 @@ class ImageDatastore(IndexableDatastore):
         image = self.image(position)
         return image if self.labels is None else (image, checks.python_scalar(self.labels[position]))
 
+    @property
+    def decodes(self) -> bool:
+        return True
+
+    def locate(self, position: int) -> str:
+        return self.files[position]
+
     def image(self, position: int) -> Tensor:
         """The image alone. Several threads may call this at once."""
         return self._to_tensor(read_image(self.files[position]))
 
-    def for_network(self, channels: int | None, transform: Transform | None) -> Self:
+    def for_network(self, channels: int | None, transform: ImageTransform) -> Self:
         """A copy that gives a network's channel count, and uses its transform unless this datastore has one."""
         twin = copy.copy(self)
         twin.reset()
         twin._channels = self._channels or channels
-        twin.transform = transform if self.transform is None else self.transform
+        twin.transform = transform() if self.transform is None else self.transform
         return twin
 
     def count_each_label(self) -> "pd.DataFrame":

@@ -6,15 +6,22 @@ from torch import Tensor
 
 
 class Blocks:
-    def __init__(self, size: int, consume: Callable[[list[Tensor]], None]) -> None:
-        """`consume` must copy what it keeps: the next block may take the same memory."""
-        self._size, self._consume = size, consume
+    """A block also ends where the observations' shapes change."""
+
+    def __init__(self, size_for: Callable[[Tensor], int], consume: Callable[[list[Tensor]], None]) -> None:
+        """`size_for` gets the first tensor. `consume` must copy what it keeps: the next block may take its memory."""
+        self._size_for, self._consume = size_for, consume
+        self._kinds: list[object] = []
         self._buffers: list[Tensor] = []
-        self._count = 0
+        self._size = self._count = 0
 
     def add(self, tensors: Sequence[Tensor]) -> None:
         """Each tensor has the same observations along its first axis."""
-        start, count = 0, len(tensors[0])
+        kinds: list[object] = [(each.shape[1:], each.dtype) for each in tensors]
+        if kinds != self._kinds:
+            self.flush()
+            self._kinds, self._buffers, self._size = kinds, [], self._size_for(tensors[0])
+        start, count = 0, tensors[0].shape[0]
         while start < count:
             taken = min(self._size - self._count, count - start)
             piece = list(tensors) if taken == count else [each[start : start + taken] for each in tensors]

@@ -25,6 +25,11 @@ def _reading(head: Head, metrics: Sequence[BuiltinMetric]) -> Reading:
     if metrics[0].classifies:
         if head.output.dtype.is_complex or head.target.dtype.is_complex:
             raise invalid("metrics", "a regression metric for complex values", repr(name))
+        if head.channels == 1 and not (head.output.dtype.is_floating_point or head.kind):
+            fix = (
+                "Have it give its scores, not the class that they pick. For 0 and 1, pass output_kind='probabilities'."
+            )
+            raise invalid("net", f"scores as outputs for {name}", f"one {head.output.dtype} for each case", fix)
         return Reading(
             head.channels,
             indexed=alignment.indexed,
@@ -46,23 +51,33 @@ class BuiltinScorer:
         self._head, self._classifies = head, metrics[0].classifies
         self._skip = options.missing_targets == "skip"
         epsilon = torch.finfo(head.output.dtype).eps if head.output.dtype.is_floating_point else 0
-        self._tally = Tally(metrics, _reading(head, metrics), head.kind, head.declared_kind is not None, epsilon)
-        self._blocks = Blocks(math.ceil(BLOCK_ELEMENTS / max(4, math.prod(head.output.shape))), self._update)
+        self._tally = Tally(
+            metrics,
+            _reading(head, metrics),
+            head.kind,
+            head.declared_kind is not None,
+            epsilon,
+            head.output.origin.is_softmax,
+        )
+        self._splits = not any(metric.needs_whole_observations for metric in metrics)
+        self._blocks = Blocks(
+            lambda outputs: math.ceil(BLOCK_ELEMENTS / max(4, outputs.shape[1:].numel())), self._update
+        )
 
     def add(self, batch: Batch, outputs: dict[Key, Tensor]) -> None:
-        weights = [] if batch.weights is None else [batch.weights]
-        self._blocks.add(
-            [outputs[self._head.output_key], batch.targets[self._head.target_key], batch.positions, *weights]
-        )
+        for piece in self._head.pieces(batch, outputs[self._head.output_key]):
+            self._blocks.add([each for each in piece if each is not None])
 
     def _update(self, block: list[Tensor]) -> None:
         outputs, labels, positions, *rest = block
         if outputs.device.type == "mps":
             outputs = outputs.cpu()  # it has no float64
-        weights, alignment = rest[0].to(outputs.device) if rest else None, self._head.alignment
-        arranged = alignment.arrange(labels.to(outputs.device), outputs)
-        targets = read_targets(self._head, arranged, positions, self._classifies, self._skip)
-        for cases in make_cases(by_channel(outputs, alignment.channel), targets, positions, weights, self._classifies):
+        if self._classifies and self._head.gives_log_probabilities:
+            outputs = outputs.double().exp()
+        weights = rest[0].to(outputs.device) if rest else None
+        targets = read_targets(self._head, labels.to(outputs.device), positions, self._classifies, self._skip)
+        outputs = by_channel(outputs, self._head.alignment.channel)
+        for cases in make_cases(outputs, targets, positions, weights, self._classifies, self._splits):
             self._tally.update(cases)
 
     def values(self) -> list[float]:

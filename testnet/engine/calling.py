@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import cast
 
 import torch
 from torch import Tensor
@@ -23,12 +24,15 @@ class Caller:
     """False only where the network is known not to write to them."""
 
     def inputs(self, batch: Batch) -> list[Tensor]:
-        tensors = [feed(batch.inputs[key], batch, self.device, self.copies_inputs) for key, feed in self.feeds.items()]
+        tensors = [
+            feed(cast(Tensor, batch.inputs[key]), batch, self.device, self.copies_inputs)
+            for key, feed in self.feeds.items()
+        ]
         if len(batch) >= self.smallest:
             return tensors
-        rows = torch.arange(self.smallest, device=self.device) % len(batch)
+        rows = torch.arange(self.smallest, device="cpu") % len(batch)
         return [
-            each.index_select(feed.layout.index("B"), rows)
+            each.index_select(feed.layout.index("B"), rows.to(each.device))
             for each, feed in zip(tensors, self.feeds.values(), strict=True)
         ]
 

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from testnet.core.cases import FEW_CHANNELS, Cases
-from testnet.core.errors import TestnetError
+from testnet.core.errors import invalid
 from testnet.engine.targets import Targets, both, first_observation
 
 BLOCK_ELEMENTS = 1 << 19
@@ -19,10 +19,11 @@ def refuse_nan(outputs: Tensor, scored: Tensor | None, positions: Tensor) -> boo
         return True
     nan = both(outputs.isnan(), scored)
     if nan is not None and nan.any():
-        raise TestnetError(
-            f"net: expected numbers as outputs, got NaN for observation {first_observation(nan, positions)}. "
-            "Look for NaN or infinity in its inputs, or in the network's weights."
-        )
+        first = first_observation(nan, positions)
+        fix = "Look for NaN or infinity in its inputs, or in the network's weights."
+        error = invalid("net", "numbers as outputs", f"NaN for observation {first}", fix)
+        error.observation = first
+        raise error
     return False
 
 
@@ -42,7 +43,7 @@ def _take(rows: Tensor, kept: Tensor | None) -> Tensor:
 
 
 def make_cases(
-    outputs: Tensor, targets: Targets, positions: Tensor, weights: Tensor | None, classifies: bool
+    outputs: Tensor, targets: Targets, positions: Tensor, weights: Tensor | None, classifies: bool, splits: bool
 ) -> Iterator[Cases]:
     """`outputs` is (observations, channels, positions)."""
     count, channels, length = outputs.shape
@@ -61,7 +62,11 @@ def make_cases(
         if outputs.dtype in (torch.int32, torch.int64)
         else torch.promote_types(outputs.dtype, torch.float32)
     )
-    step = length if outputs.numel() <= 4 * BLOCK_ELEMENTS else max(1, 2 * BLOCK_ELEMENTS // (count * channels))
+    step = (
+        length
+        if not splits or outputs.numel() <= 4 * BLOCK_ELEMENTS
+        else max(1, 2 * BLOCK_ELEMENTS // (count * channels))
+    )
 
     def each_case(values: Tensor, width: int, kept: Tensor | None) -> Tensor:
         return _take(values[:, None].expand(count, width).reshape(-1), kept)

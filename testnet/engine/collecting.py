@@ -1,29 +1,57 @@
 """The consumer that keeps the outputs themselves."""
 
+from typing import Any
+
 import torch
 from torch import Tensor
 
 from testnet.core.batch import Batch, Key
+from testnet.engine.outputs import Output
 from testnet.engine.plan import Plan
 
 
 class Collecting:
-    """Gathers each output on the CPU, in the network's own layout."""
+    """Gathers each output on the CPU: one tensor in the network's own layout, or a list where shapes differ."""
 
-    def __init__(self, plan: Plan, count: int) -> None:
-        self._outputs = plan.outputs
-        self._gathered = {
-            key: torch.empty(
-                (*output.shape[: output.batch_axis], count, *output.shape[output.batch_axis :]),
-                dtype=output.dtype,
-                device="cpu",
-            )
-            for key, output in plan.outputs.items()
-        }
+    def __init__(self, plan: Plan) -> None:
+        self._outputs, self._repads = plan.outputs, plan.batching.sequencing.caller_pads
+        self._pieces: dict[Key, list[tuple[Tensor, Tensor]]] = {key: [] for key in plan.outputs}
 
     def add(self, batch: Batch, outputs: dict[Key, Tensor]) -> None:
         for key, output in self._outputs.items():
-            self._gathered[key].movedim(output.batch_axis, 0).index_copy_(0, batch.positions, outputs[key].cpu())
+            for rows in output.equal_lengths(batch):
+                values = output.real_steps(outputs[key], batch, rows).to("cpu", copy=True)
+                if self._repads and batch.steps and rows and output.time_axis is not None:
+                    values = _as_given(
+                        values, output.time_axis, batch.steps.index[rows], int(batch.steps.given[rows[0]])
+                    )
+                self._pieces[key].append((batch.positions if rows is None else batch.positions[rows], values))
 
-    def result(self) -> dict[Key, Tensor]:
-        return self._gathered
+    def result(self) -> dict[Key, Any]:
+        return {key: _in_order(self._pieces[key], output) for key, output in self._outputs.items()}
+
+
+def _as_given(values: Tensor, axis: int, index: Tensor, length: int) -> Tensor:
+    """Back at the caller's own steps, with zeros at the padding."""
+    values = values.movedim(axis + 1, 1)
+    padded = values.new_zeros(len(values), length, *values.shape[2:])
+    padded[torch.arange(len(values))[:, None], index[index >= 0].view(len(values), -1)] = values
+    return padded.movedim(1, axis + 1)
+
+
+def _in_order(pieces: list[tuple[Tensor, Tensor]], output: Output) -> Tensor | list[Tensor]:
+    if len({values.shape[1:] for _, values in pieces}) > 1:
+        each = {
+            position: row
+            for positions, values in pieces
+            for position, row in zip(positions.tolist(), values, strict=True)
+        }
+        return [each[position] for position in range(len(each))]
+    first, axis = pieces[0][1], output.batch_axis
+    whole = first.new_empty(
+        *first.shape[1 : axis + 1], sum(len(positions) for positions, _ in pieces), *first.shape[axis + 1 :]
+    )
+    while pieces:  # each is freed as it goes, so that the outputs are never held twice
+        positions, values = pieces.pop()
+        whole.movedim(axis, 0).index_copy_(0, positions, values.to(whole.dtype))
+    return whole

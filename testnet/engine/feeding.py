@@ -1,8 +1,9 @@
 """From a batch's inputs to the tensors that the network takes."""
 
 import itertools
-from collections.abc import Iterator, Mapping
+from collections.abc import Hashable, Iterator, Mapping
 from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING
 
 import torch
 from torch import Tensor
@@ -10,12 +11,18 @@ from torch import Tensor
 from testnet.core.batch import Batch, Key
 from testnet.core.errors import brief, invalid
 from testnet.core.options import Options
-from testnet.datastores.source import Field, Source
+from testnet.datastores.sources.source import Field
+from testnet.engine.sequences import Sequencing
 from testnet.formats import layouts
 from testnet.formats.arrays import MISSING, Levels
 from testnet.formats.labels import match_names
+from testnet.formats.parser import input_formats
 from testnet.networks import Network
+from testnet.networks.huggingface import DECODER_LABELS
 from testnet.networks.runner import input_dtype
+
+if TYPE_CHECKING:
+    from testnet.engine.plan import Job
 
 _MOST_ATTEMPTS = 64
 
@@ -25,17 +32,17 @@ class Coding:
     """How a categorical input becomes numbers."""
 
     levels: Levels
-    lookup: Tensor
+    categories: tuple[Hashable, ...]
     one_hot: int | None
     """The number of categories, if each gets a channel."""
 
     def __call__(self, codes: Tensor, batch: Batch) -> Tensor:
-        values = self.lookup[codes.long()]
+        values = match_names(self.levels.names, self.categories, "categories")[codes.long()]
         if (unknown := values < 0).any():
             at = tuple(unknown.nonzero()[0].tolist())
             got = "a missing value" if values[at] == MISSING else repr(self.levels.names[int(codes[at])])
             fix = "List every level in Network(categories=...), and fill in missing ones."
-            raise invalid("data", "one of the categories", f"{got} at observation {int(batch.positions[at[0]])}", fix)
+            raise invalid("data", "one of the categories", got, fix, int(batch.positions[at[0]]))
         return values
 
 
@@ -47,6 +54,9 @@ class Feed:
     layout: str
     dtype: torch.dtype
     coding: Coding | None = None
+    real: torch.dtype = torch.float32
+    """The dtype for a later batch of floats, where the first had integers."""
+    stays_on_cpu: bool = False
 
     def __call__(self, tensor: Tensor, batch: Batch, device: torch.device, copy: bool) -> Tensor:
         if self.coding:
@@ -60,7 +70,14 @@ class Feed:
                 torch.nn.functional.one_hot(tensor, self.coding.one_hot).movedim(-1, axis + 1).flatten(axis, axis + 1)
             )
         copy = copy or not tensor.is_contiguous()
-        return tensor.to(device, self.dtype, copy=copy, memory_format=torch.contiguous_format)
+        dtype = (
+            self.real
+            if tensor.is_floating_point() and not (self.dtype.is_floating_point or self.dtype.is_complex)
+            else self.dtype
+        )
+        return tensor.to(
+            "cpu" if self.stays_on_cpu else device, dtype, copy=copy, memory_format=torch.contiguous_format
+        )
 
 
 def _coding(key: Key, levels: Levels, network: Network, options: Options) -> Coding:
@@ -70,7 +87,7 @@ def _coding(key: Key, levels: Levels, network: Network, options: Options) -> Cod
         raise invalid("data", "numbers", f"text such as {brief(levels.names[0])}", fix)
     categories = categories or levels.names
     one_hot = len(categories) if options.categorical_input_encoding == "one-hot" else None
-    return Coding(levels, match_names(levels.names, categories, "categories"), one_hot)
+    return Coding(levels, categories, one_hot)
 
 
 def _one_hot_format(sample: Tensor) -> str:
@@ -93,7 +110,7 @@ def _ways(
     """The ways to pass one input: first as it is, then in the forms to try if the network refuses that."""
     coding = _coding(key, field.levels, network, options) if field.levels else None
     real = (dtype or torch.get_default_dtype()).to_real()
-    given = sample.dtype if not coding else real if coding.one_hot else torch.int64
+    given = field.dtype if not coding else real if coding.one_hot else torch.int64
     whole = not (given.is_floating_point or given.is_complex)
     dtypes = [given if network.preprocess else input_dtype(given, dtype), *[torch.int64] * whole]
     dtypes += [
@@ -115,18 +132,27 @@ def _ways(
             choices.insert(int("C" in letters), "BT")
     if coding and coding.one_hot and "C" not in choices[0]:
         raise invalid("input_formats", "a C axis for one-hot inputs", repr(choices[0]))
-    feed = Feed(letters, choices[0], dtypes[0], coding)
+    feed = Feed(letters, choices[0], dtypes[0], coding, real)
     return [replace(feed, layout=choice, dtype=each) for choice in choices for each in dict.fromkeys(dtypes)]
 
 
 def feed_attempts(
-    source: Source, sample: Batch, network: Network, dtype: torch.dtype | None, options: Options
+    job: "Job", sample: Batch, sequencing: Sequencing, dtype: torch.dtype | None
 ) -> Iterator[dict[Key, Feed]]:
     """A feed for each input, in the order in which to try them."""
-    expected = network.expected_formats(list(source.inputs))
-    ways = [
-        _ways(key, field, sample.inputs[key], network, expected[key], dtype, options)
-        for key, field in source.inputs.items()
-    ]
+    network, fields = job.network, job.source.inputs
+    # The decoder's labels are no input that the caller gave.
+    given = [key for key in fields if key != DECODER_LABELS]
+    expected = input_formats(network.input_formats, given, job.traits.parameters, "input_formats")
+    ways = []
+    for key, column in sample.inputs.items():
+        tensor = torch.as_tensor(column)
+        if key in sequencing.auxiliary or key == DECODER_LABELS:
+            letters = layouts.unlabelled(tensor.ndim)
+            own = torch.int64 if key == DECODER_LABELS else tensor.dtype
+            # Torch's own packing takes lengths only on the CPU.
+            ways.append([Feed(letters, letters, own, stays_on_cpu=key == sequencing.lengths)])
+        else:
+            ways.append(_ways(key, fields[key], tensor, network, expected[key], dtype, job.options))
     for feeds in itertools.islice(itertools.product(*ways), _MOST_ATTEMPTS):
-        yield dict(zip(source.inputs, feeds, strict=True))
+        yield dict(zip(sample.inputs, feeds, strict=True))

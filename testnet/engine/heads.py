@@ -1,35 +1,46 @@
-"""Pair each scored output with its targets."""
+"""An output and the targets that it is scored against."""
 
-from collections.abc import Hashable, Mapping
-from dataclasses import dataclass
-from functools import cached_property
-from typing import Any
+from collections.abc import Hashable, Iterator
+from dataclasses import dataclass, field
+from typing import NamedTuple
 
 import torch
+from torch import Tensor
 
-from testnet.core.batch import Key
-from testnet.core.errors import TestnetError, brief, invalid
-from testnet.core.options import Options
-from testnet.datastores.source import Field, Source
-from testnet.engine.outputs import Output
-from testnet.engine.plan import Plan
-from testnet.formats.alignment import Alignment, find_alignments
+from testnet.core.batch import Batch, Key, shapes
+from testnet.core.errors import TestnetError, invalid
+from testnet.datastores.sources.source import Field
+from testnet.engine.outputs import Output, take_steps
+from testnet.engine.plan import Job
+from testnet.formats.alignment import Alignment
 from testnet.formats.labels import BOOLEANS, Classes, is_numeral, name_key
-from testnet.networks import Network
+from testnet.networks.origin import LOG_PROBABILITIES, LOG_SOFTMAX
 
 
-@dataclass(frozen=True)
+class Piece(NamedTuple):
+    """Observations of one shape, without their padding. Targets that fit are in the outputs' layout."""
+
+    outputs: Tensor
+    targets: Tensor
+    positions: Tensor
+    weights: Tensor | None
+
+
+@dataclass(eq=False)
 class Head:
-    """An output and the targets that it is scored against."""
-
     output_key: Key
     target_key: Key
     output: Output
     target: Field
     fits: list[Alignment]
-    class_names: tuple[Hashable, ...] | None
+    declared_names: tuple[Hashable, ...] | None
     declared_kind: str | None
-    ignore: tuple[int, ...]
+    job: Job
+    _classes: dict[int, Classes] = field(default_factory=dict)
+
+    @property
+    def ignore(self) -> tuple[int, ...]:
+        return self.job.options.ignore_index
 
     @property
     def alignment(self) -> Alignment:
@@ -51,12 +62,38 @@ class Head:
         return 1 if self.alignment.channel is None else self.output.shape[self.alignment.channel]
 
     @property
-    def kind(self) -> str | None:
-        return self.declared_kind or ("probabilities" if self.output.dtype == torch.bool else self.output.origin.kind)
+    def gives_log_probabilities(self) -> bool:
+        kind = None if self.declared_kind else self.output.origin.kind
+        return kind == LOG_PROBABILITIES or (kind == LOG_SOFTMAX and self.channels == 1)
 
-    @cached_property
+    @property
+    def kind(self) -> str | None:
+        if self.declared_kind is None and (self.output.dtype == torch.bool or self.gives_log_probabilities):
+            return "probabilities"
+        return self.declared_kind or ("logits" if self.output.origin.kind == LOG_SOFTMAX else self.output.origin.kind)
+
+    @property
+    def class_names(self) -> tuple[Hashable, ...] | None:
+        own = self.job.traits.class_names
+        return self.declared_names or (own if own and len(own) == self.channels > 1 else None)
+
+    @property
+    def awaits_names(self) -> bool:
+        """Whether the order of the classes depends on labels that a stream has yet to give."""
+        levels = self.target.levels
+        if levels is None or levels.declared or not levels.grows or len(self.fits) != 1:
+            return False
+        return not self.class_names and len(levels.names) < max(self.channels, 2)
+
+    @property
     def classes(self) -> Classes:
-        levels, names = self.target.levels, self.class_names
+        seen = len(self.target.levels.names) if self.target.levels else 0
+        if seen not in self._classes:
+            self._classes = {seen: self._find_classes()}
+        return self._classes[seen]
+
+    def _find_classes(self) -> Classes:
+        levels, names, count = self.target.levels, self.class_names, max(self.channels, 2)
         labels = self.alignment.indexed or self.channels == 1
         if levels is not None and not labels:
             raise invalid("targets", "one label for each case, or numbers", f"{self.channels} names for each")
@@ -65,118 +102,49 @@ class Head:
                 names and "True" not in map(name_key, names) and (self.channels == 1 or all(map(is_numeral, names)))
             )
             levels = None if unnamed else BOOLEANS
-        return Classes.of(max(self.channels, 2), names, levels, self.ignore)
+        elif levels is None and labels and self.job.source.label_names:
+            return Classes.of_dataset(count, names, self.job.source.label_names, self.ignore)
+        return Classes.of(count, names, levels, self.ignore)
 
+    def pieces(self, batch: Batch, outputs: Tensor, arranges: bool = True) -> Iterator[Piece]:
+        column = batch.targets[self.target_key]
+        for rows in self.output.equal_lengths(batch, shapes(column) if isinstance(column, list) else None):
+            scores = self.output.real_steps(outputs, batch, rows)
+            if rows is None:
+                piece = Piece(scores, torch.as_tensor(column), batch.positions, batch.weights)
+            else:
+                targets = column[rows] if isinstance(column, Tensor) else torch.stack([column[row] for row in rows])
+                piece = Piece(
+                    scores, targets, batch.positions[rows], None if batch.weights is None else batch.weights[rows]
+                )
+            if arranges:
+                piece = self._arranged(piece._replace(targets=self._real_targets(piece, batch, rows)))
+            if piece.outputs.numel():
+                yield piece
 
-def _channel_groups(
-    output: Output, layout: str, input_sizes: tuple[int, ...], classes: int | None
-) -> list[list[int | None]]:
-    """Where the channel axis may be, in groups from the likeliest down."""
-    shape, origin = output.shape, output.origin
-    if output.format is not None and set(output.format) != {"U"}:
-        return [[output.format.index("C") if "C" in output.format else None]]
-    anywhere: list[int | None] = [*range(len(shape)), None]
-    likely: list[int | None] = []
-    if origin.one_channel and (len(shape) > 1 or (shape and shape[0] in input_sizes)):
-        likely.append(None)
-    elif origin.channel is not None:
-        likely.append(origin.channel)
-    layout = layout.replace("B", "")
-    if len(layout) == len(shape) > 1 and "C" in layout:
-        likely.append(layout.index("C"))
-    named = [axis for axis in anywhere if max(1 if axis is None else shape[axis], 2) == classes]
-    usual: list[int | None] = [None] if len(shape) == 2 and 1 in shape else [] if len(shape) in (0, 2) else [0]
-    groups = [
-        [axis for axis in likely if axis in named],
-        likely,
-        [axis for axis in usual if axis in named],
-        named,
-        usual,
-        anywhere,
-    ]
-    # An axis of size 1 is no different from none.
-    return [
-        list(dict.fromkeys(None if axis is None or shape[axis] == 1 else axis for axis in group)) for group in groups
-    ]
+    def _real_targets(self, piece: Piece, batch: Batch, rows: list[int] | None) -> Tensor:
+        time = self.output.time_axis
+        axis = None if time is None else self.alignment.target_axis(self.output.shape, time)
+        if batch.steps is None or rows is None or axis is None:
+            return piece.targets
+        given, own = int(batch.steps.given[rows[0]]), piece.targets.shape[axis + 1]
+        if own != given:
+            raise invalid("targets", f"{given} steps, as in the inputs", own, at=int(piece.positions[0]))
+        index = batch.steps.index[rows]
+        return take_steps(piece.targets, axis, range(len(rows)), index[index >= 0].view(len(rows), -1))
 
-
-def find_key(key: Key, keys: list[Key], argument: str) -> Key:
-    """The member of `keys` with this name, or at this position."""
-    if key in keys:
-        return key
-    if isinstance(key, int) and key < len(keys) and isinstance(keys[key], str):
-        return keys[key]
-    raise invalid(argument, f"one of the network's outputs {keys}", brief(key))
-
-
-class Heads:
-    """All the pairs of a call."""
-
-    def __init__(self, plan: Plan, source: Source, network: Network, options: Options) -> None:
-        self._plan, self._source, self._network, self._options = plan, source, network, options
-        self._outputs = list(plan.outputs)
-        self._made: dict[Key, Head] = {}
-
-    @cached_property
-    def _targets(self) -> dict[Key, Key]:
-        """The target of each output that has one of its own."""
-        targets = list(self._source.targets)
-        if len(targets) == 1 and targets[0] not in self._outputs[1:] + [
-            key for key in self._outputs if isinstance(key, str)
-        ]:
-            return {}
-        if isinstance(targets[0], int) and len(targets) != len(self._outputs):
-            raise invalid(
-                "targets",
-                f"one for each of the outputs {self._outputs}",
-                len(targets),
-                "Or name them in a dict.",
-            )
-        return {find_key(key, self._outputs, "targets"): key for key in targets}
-
-    def all(self) -> list[Head]:
-        """The pairs in the order of the outputs."""
-        return [self._head(key) for key in self._outputs if key in self._targets] or [self.of(None)]
-
-    def of(self, network_output: Key | None, metric: str = "each metric") -> Head:
-        if network_output is not None:
-            key = find_key(network_output, self._outputs, "network_output")
-            if self._targets and key not in self._targets:
-                raise invalid("network_output", f"an output with targets: {list(self._targets)}", brief(network_output))
-            return self._head(key)
-        keys = list(self._targets) or [key for key in ("logits", "out") if key in self._outputs][:1] or self._outputs
-        if len(keys) > 1 and not self._targets:
-            keys = [key for key in keys if self._head(key).fits] or keys[:1]
-        if len(keys) > 1:
-            raise TestnetError(
-                f"metrics: the outputs {keys} could each be scored. Say which one {metric} is for, with a metric "
-                f"object such as AccuracyMetric(network_output={keys[0]!r})."
-            )
-        return self._head(keys[0])
-
-    def _setting(self, argument: str, key: Key) -> Any:
-        """The call's value of an option for this output, or else the network's."""
-        for value in (getattr(self._options, argument), getattr(self._network, argument)):
-            if isinstance(value, Mapping):
-                value = {find_key(name, self._outputs, argument): each for name, each in value.items()}.get(key)
-            if value not in (None, "auto"):
-                return value
-        return None
-
-    def _head(self, key: Key) -> Head:
-        if key not in self._made:
-            target_key = self._targets.get(key, next(iter(self._source.targets)))
-            output, target, names = (
-                self._plan.outputs[key],
-                self._source.targets[target_key],
-                self._setting("class_names", key),
-            )
-            lead, feed = next(iter(self._plan.feeds.items()))
-            groups = _channel_groups(output, feed.layout, self._source.inputs[lead].shape, names and len(names))
-            formats = [[letters[1:] for letters in group] for group in target.formats]
-            fits = find_alignments(
-                output.shape, output.format or "U" * len(output.shape), groups, target.shape, formats
-            )
-            kind = self._setting("output_kind", key)
-            self._made[key] = Head(key, target_key, output, target, fits, names, kind, self._options.ignore_index)
-        return self._made[key]
+    def _arranged(self, piece: Piece) -> Piece:
+        alignment, outputs = self.alignment, piece.outputs
+        targets = alignment.arrange(piece.targets, outputs)
+        if targets is None or (alignment.channel is not None and outputs.shape[alignment.channel + 1] != self.channels):
+            expected = f"a fit for outputs of shape {tuple(outputs.shape[1:])}, with {self.channels} channels"
+            raise invalid("targets", expected, f"shape {tuple(piece.targets.shape[1:])}", at=int(piece.positions[0]))
+        if self.job.traits.shifts_targets:
+            axes = [axis for axis in range(outputs.ndim - 1) if axis != alignment.channel]
+            time = next(iter(axes), None) if self.output.time_axis is None else self.output.time_axis
+            if time is None:
+                raise invalid("shift_targets", "an output for each step", f"outputs of shape {self.output.shape}")
+            steps = outputs.shape[time + 1] - 1
+            outputs = outputs.narrow(time + 1, 0, steps)
+            targets = targets.narrow((axes.index(time) if alignment.indexed else time) + 1, 1, steps)
+        return piece._replace(outputs=outputs, targets=targets)

@@ -1,6 +1,7 @@
 """Where each output keeps its observations, and whether they are the same alone as in a batch."""
 
-from collections.abc import Mapping
+import math
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 import torch
@@ -8,13 +9,11 @@ from torch import Tensor
 
 from testnet.core.batch import Batch, Key
 from testnet.core.errors import TestnetError, invalid
+from testnet.engine.calling import Caller
+from testnet.formats.alignment import long_axes
 from testnet.formats.parser import fit_format
 from testnet.networks.origin import Origin
-from testnet.networks.tape import Tape
-
-
-def _long_axes(shape: tuple[int, ...]) -> list[int]:
-    return [size for size in shape if size != 1]
+from testnet.networks.tape import RECURRENT, Tape
 
 
 @dataclass(frozen=True)
@@ -25,21 +24,77 @@ class Output:
     dtype: torch.dtype
     format: str | None
     origin: Origin
+    varying: tuple[int, ...] = ()
+    """The axes whose size follows the inputs'."""
+    time_axis: int | None = None
+    """The one with an entry for each step of the inputs."""
+
+    @property
+    def nbytes(self) -> int:
+        return math.prod(self.shape) * self.dtype.itemsize
+
+    def compared(self, other: tuple[int, ...], steps: int | None, other_steps: int | None) -> "Output":
+        """With what the output of an observation of another shape shows."""
+        sizes: list[tuple[int | None, int | None]] = list(zip(self.shape, other, strict=True))
+        if steps == other_steps:
+            time = self.with_time_by_size(steps).time_axis
+        else:
+            time = sizes.index((steps, other_steps)) if (steps, other_steps) in sizes else None
+        return replace(self, varying=tuple(axis for axis, (own, new) in enumerate(sizes) if own != new), time_axis=time)
+
+    def with_time_by_size(self, steps: int | None) -> "Output":
+        if self.format and "T" in self.format:
+            return replace(self, time_axis=self.format.index("T") if steps else None)
+        axes = [axis for axis, size in enumerate(self.shape) if size == steps and axis != self.origin.channel]
+        return replace(self, time_axis=axes[0] if axes and not self.format else None)
 
     def observations(self, tensor: Tensor, batch: Batch, called_with: int) -> Tensor:
         """The batch's own outputs, with the observations along the first axis."""
-        if called_with == 1 and _long_axes(tensor.shape) == _long_axes(self.shape):
-            return tensor.reshape(1, *self.shape)
-        expected = (*self.shape[: self.batch_axis], called_with, *self.shape[self.batch_axis :])
-        if tensor.shape != expected:
-            raise invalid("net", f"an output of shape {expected} for {batch.describe()}", tuple(tensor.shape))
+        shape = [-1 if axis in self.varying else size for axis, size in enumerate(self.shape)]
+        shape.insert(self.batch_axis, called_with)
+        if tensor.ndim < len(shape):  # the model has squeezed it
+            if called_with == 1 and tensor.ndim == len(self.shape):
+                tensor = tensor.unsqueeze(self.batch_axis)
+            elif len(self.varying) == 1 or long_axes(tensor.shape) == long_axes(shape):
+                tensor = tensor.reshape(shape)
+        if tensor.ndim != len(shape) or tensor.shape[self.batch_axis] != called_with:
+            raise invalid("net", f"an output of shape {tuple(shape)} for {batch.describe()}", tuple(tensor.shape))
         tensor = tensor.movedim(self.batch_axis, 0) if self.batch_axis else tensor
         return tensor if called_with == len(batch) else tensor[: len(batch)]
+
+    def equal_lengths(self, batch: Batch, also: Sequence[Hashable] | None = None) -> list[list[int] | None]:
+        """The batch's rows in groups with as many real steps, and with equal entries in `also`. None is all."""
+        keys = [] if also is None else [also]
+        if batch.steps and self.time_axis is not None:
+            keys += [(batch.steps.index >= 0).sum(1).tolist(), batch.steps.given.tolist()]
+        groups: dict[Hashable, list[int]] = {}
+        for row, key in enumerate(zip(*keys, strict=True)):
+            groups.setdefault(key, []).append(row)
+        return [*groups.values()] or [None]
+
+    def real_steps(self, tensor: Tensor, batch: Batch, rows: list[int] | None) -> Tensor:
+        """The outputs of one such group, without the steps that are padding or masked."""
+        if rows is None:
+            return tensor
+        if batch.steps is None or self.time_axis is None:
+            return tensor[rows]
+        places = (batch.steps.index[rows] >= 0).nonzero()[:, 1].view(len(rows), -1)
+        return take_steps(tensor, self.time_axis, rows, places)
+
+
+def take_steps(tensor: Tensor, axis: int, rows: Sequence[int], places: Tensor) -> Tensor:
+    """Of each row, the steps at its `places`."""
+    return tensor.movedim(axis + 1, 1)[torch.tensor(rows)[:, None], places].movedim(1, axis + 1)
+
+
+def outputs_of(caller: Caller, batch: Batch, outputs: Mapping[Key, Output]) -> dict[Key, Tensor]:
+    raw, count = caller(batch), max(len(batch), caller.smallest)
+    return {key: output.observations(raw[key], batch, count) for key, output in outputs.items()}
 
 
 def _batch_axis(shape: tuple[int, ...], count: int, alone: tuple[int, ...], repeats: int, likely: int) -> int | None:
     axes = sorted((axis for axis, size in enumerate(shape) if size == count), key=lambda axis: axis not in (0, likely))
-    for fits in (lambda one: one == alone, lambda one: repeats == 1 and _long_axes(one) == _long_axes(alone)):
+    for fits in (lambda one: one == alone, lambda one: repeats == 1 and long_axes(one) == long_axes(alone)):
         for axis in axes:
             if fits((*shape[:axis], repeats, *shape[axis + 1 :])):
                 return axis
@@ -81,8 +136,10 @@ def describe_outputs(
 
 def agree(first: Tensor, second: Tensor, tolerance: float, context: Tensor | None = None) -> bool:
     """Whether they differ by no more than this share of the largest finite value in `context`, or in `second`."""
-    if first.shape != second.shape or first.dtype != second.dtype:
+    if first.shape != second.shape:
         return False
+    dtype = torch.promote_types(first.dtype, second.dtype)
+    first, second = first.to(dtype), second.to(dtype)
     if torch.equal(first, second):
         return True
     if not (first.is_floating_point() or first.is_complex()):
@@ -101,11 +158,7 @@ def rounding_tolerance(device: torch.device, *dtypes: torch.dtype | None) -> flo
 def time_major_error(tape: Tape, attention_too: bool) -> TestnetError | None:
     """The error for a layer that took the one observation of `tape` for one step of many sequences."""
     for step in tape.steps:
-        recurrent = (
-            step.name in ("lstm", "gru", "rnn_tanh", "rnn_relu")
-            and step.args[-1] is False
-            and len(step.args[0].shape) == 3
-        )
+        recurrent = step.name in RECURRENT and step.args[-1] is False and len(step.args[0].shape) == 3
         if recurrent or (attention_too and step.name == "multi_head_attention_forward"):
             shape = step.reads[0].shape
             if len(shape) == 3 and shape[0] == 1 < shape[1]:

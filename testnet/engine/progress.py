@@ -10,7 +10,7 @@ _PATIENCE_SECONDS = 1.0
 class Progress:
     """With `show` None, a bar appears once the run has lasted a while, if a person can see it."""
 
-    def __init__(self, total: int, show: bool | None) -> None:
+    def __init__(self, total: int | None, show: bool | None) -> None:
         self._total, self._done = total, 0
         self._bar: Any = None
         self._due = time.monotonic() + _PATIENCE_SECONDS if show is None and _is_watched() else None

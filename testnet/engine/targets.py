@@ -26,7 +26,7 @@ def by_channel(tensor: Tensor, channel: int | None) -> Tensor:
 
 
 def first_observation(mask: Tensor, positions: Tensor) -> int:
-    return int(positions[int(mask.reshape(len(mask), -1).any(1).nonzero()[0])])
+    return int(positions[mask.reshape(len(mask), -1).any(1).cpu()].min())
 
 
 def both(first: Tensor | None, second: Tensor | None) -> Tensor | None:
@@ -41,8 +41,8 @@ def present(values: Tensor, coded: bool, positions: Tensor, skip: bool) -> Tenso
     if not missing.any():
         return None
     if not skip:
-        got = f"a missing one at observation {first_observation(missing, positions)}"
-        raise invalid("targets", "a value for every case", got, "To leave those out, pass missing_targets='skip'.")
+        fix = "To leave those out, pass missing_targets='skip'."
+        raise invalid("targets", "a value for every case", "a missing one", fix, first_observation(missing, positions))
     return ~missing
 
 
@@ -85,9 +85,10 @@ def _probabilities(head: Head, values: Tensor, scored: Tensor | None, positions:
             raise invalid(
                 "targets",
                 "values from 0 to 1, since there is one for each output of a classifier",
-                f"{value:g} at observation {first_observation(stray, positions)}",
+                f"{value:g}",
                 f"If it marks what is not scored, pass ignore_index={value:.0f}. Class indices start at 0; "
                 "other labels need class_names. For regression, use a metric such as 'rmse'.",
+                first_observation(stray, positions),
             )
     if ignored_classes:
         sums = values.sum(1, keepdim=True)

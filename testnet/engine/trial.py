@@ -15,6 +15,7 @@ from testnet.engine.feeding import Feed
 from testnet.networks import Network, environment
 from testnet.networks.runner import Runner, TensorState
 from testnet.networks.tape import Recorder, SharedWrite, Tape
+from testnet.networks.traits import Traits
 
 REFUSALS = (RuntimeError, TypeError, ValueError, IndexError, AssertionError)
 """How models turn down an input."""
@@ -23,9 +24,11 @@ REFUSALS = (RuntimeError, TypeError, ValueError, IndexError, AssertionError)
 class Copies:
     """Makes private copies of a network, on the device and at the precision of a call."""
 
-    def __init__(self, network: Network, keywords: Sequence[Key], data_device: torch.device, options: Options) -> None:
-        self._network, self._keywords = network, keywords
-        self._unused: Runner | None = Runner(network, keywords)
+    def __init__(
+        self, network: Network, traits: Traits, keys: Sequence[Key], data_device: torch.device, options: Options
+    ) -> None:
+        self._arguments = (network, traits.parameters, keys)
+        self._unused: Runner | None = Runner(*self._arguments)
         tensors, own_dtype = self._unused.tensors, self._unused.dtype
         homes = [each.device for each in [each for each in tensors if isinstance(each, nn.Parameter)] or tensors]
         # What a plain function holds cannot all be found, so it stays where it is.
@@ -43,7 +46,7 @@ class Copies:
 
     def fresh(self) -> Runner:
         runner, self._unused = self._unused, None
-        runner = runner or Runner(self._network, self._keywords, self._move_to, self._cast_to, self.shares_weights)
+        runner = runner or Runner(*self._arguments, self._move_to, self._cast_to, self.shares_weights)
         runner.autocast = self._autocast and (self.device.type, self._autocast)
         runner.needs_gradients = self.needs_gradients
         try:
@@ -71,7 +74,7 @@ def watch(runner: Runner, caller: Caller, batch: Batch) -> Watched:
     recorders = []
 
     def forward(inputs: Sequence[Tensor]) -> dict[Key, Tensor]:
-        recorders.append(Recorder(inputs, runner.shared_storages))
+        recorders.append(Recorder(inputs, runner.shared_storages, runner.tensors))
         with recorders[0]:
             outputs = runner(inputs)
         recorders[0].finish(outputs)
@@ -92,6 +95,15 @@ class Trial:
     seen: Watched
 
     @property
+    def eager(self) -> Caller:
+        return replace(self.caller, copies_inputs=not self.is_transparent or self.seen.tape.writes_inputs)
+
+    @property
+    def can_run_twice_at_once(self) -> bool:
+        """Whether two copies share nothing that a call changes. A plain function may well."""
+        return isinstance(self.runner.model, nn.Module) and not self.may_keep_state and not self.runner.has_hooks()
+
+    @property
     def may_keep_state(self) -> bool:
         return self.seen.changed_tensors or self.seen.changed_others or self.seen.tape.writes_constants
 
@@ -101,9 +113,9 @@ class Trial:
         return not self.seen.tape.obstacle and not self.seen.changed_others
 
 
-def try_alone(copies: Copies, feeds: dict[Key, Feed], batch: Batch, may_repeat: bool) -> Trial:
+def try_alone(copies: Copies, feeds: dict[Key, Feed], batch: Batch, smallest: int, may_repeat: bool) -> Trial:
     """Find the terms on which the model takes one observation."""
-    smallest, first_error = 1, None
+    first_error = None
     while True:
         runner = copies.fresh()
         caller = Caller(runner, feeds, copies.device, smallest)

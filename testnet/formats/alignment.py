@@ -25,12 +25,27 @@ class Alignment:
     """The target's axes longer than 1, in the output's order."""
     sure_of_channel: bool = True
 
-    def arrange(self, targets: Tensor, outputs: Tensor) -> Tensor:
-        """A batch of targets in the shape of its outputs, less the channel axis if they are classes."""
+    def arrange(self, targets: Tensor, outputs: Tensor) -> Tensor | None:
+        """A batch of targets in the shape of its outputs, less the channel axis if they are classes.
+
+        None if their sizes differ.
+        """
         order = [axis + 1 for axis in self.order]
         single = [axis for axis in range(1, targets.ndim) if axis not in order]
         shape = [size for axis, size in enumerate(outputs.shape, -1) if not self.indexed or axis != self.channel]
-        return targets.permute(0, *order, *single).reshape(shape)
+        moved = targets.permute(0, *order, *single)
+        if moved.shape == tuple(shape):
+            return moved
+        return moved.reshape(shape) if long_axes(moved.shape) == long_axes(shape) else None
+
+    def target_axis(self, output: Shape, axis: int) -> int | None:
+        """The target's axis that runs along this one of the output."""
+        shared = [at for at, size in enumerate(output) if size != 1 and not (self.indexed and at == self.channel)]
+        return self.order[shared.index(axis)] if axis in shared else None
+
+
+def long_axes(shape: Sequence[int]) -> list[int]:
+    return [size for size in shape if size != 1]
 
 
 def _positions(shape: Shape, letters: str, channel: int | None) -> list[int]:

@@ -19,13 +19,23 @@ MISSING = -1
 """The code of a missing name."""
 
 
-@dataclass(frozen=True)
+@dataclass(eq=False)
 class Levels:
-    """The names that codes stand for."""
+    """The names that codes stand for. Those of a stream grow as it is read."""
 
     names: tuple[Hashable, ...]
     declared: bool
-    """Whether the order is a categorical's own. Otherwise the names are sorted."""
+    """Whether the order is a categorical's own."""
+    grows: bool = False
+
+    def absorb(self, codes: Array, own: "Levels") -> Array:
+        """`codes`, which stand for `own`, as codes of these levels."""
+        if own.names == self.names[: len(own.names)]:
+            return codes
+        known = dict(zip(self.names, range(len(self.names)), strict=True))
+        table = np.array([*(known.setdefault(name, len(known)) for name in own.names), MISSING])
+        self.names = tuple(known)
+        return table[codes]
 
 
 def as_array(value: Any, argument: str) -> tuple[Array, Levels | None]:
@@ -89,6 +99,8 @@ def _text(name: str | bytes) -> str:
 def as_tensor(array: Array) -> Tensor:
     """A tensor on the same memory, where torch can share it."""
     if not isinstance(array, Tensor):
+        if array.dtype.char in "gG":  # torch has no long double
+            array = array.astype(np.float64 if array.dtype.kind == "f" else np.complex128)
         odd_strides = any(stride < 0 or stride % array.itemsize for stride in array.strides)
         if odd_strides or not array.flags.writeable or not array.dtype.isnative:
             array = np.array(array, dtype=array.dtype.newbyteorder("="))

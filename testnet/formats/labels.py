@@ -2,6 +2,7 @@
 
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import torch
 from torch import Tensor
@@ -38,7 +39,7 @@ def match_names(labels: Sequence[Hashable], names: Sequence[Hashable], argument:
 
 def implied_class_names(levels: Levels, count: int | None) -> tuple[Hashable, ...]:
     """The class order that labels imply when no names are given, if they imply just one."""
-    names = levels.names
+    names = levels.names if levels.declared else tuple(sorted(levels.names, key=str))
     if count is not None and len(names) != count:
         raise invalid("targets", f"labels of {count} classes", f"{len(names)}: {brief(names)}", _GIVE_NAMES)
     if not levels.declared:
@@ -67,10 +68,38 @@ class Classes:
     numerals: Tensor | None
     """The class names in ascending order, where both they and the targets are integers."""
     ignore: tuple[int, ...]
+    label_names: tuple[Hashable, ...] | None = None
+    """A dataset's own names for its integer labels, where they are matched to the class names."""
+
+    @classmethod
+    def of_dataset(
+        cls, count: int, names: tuple[Hashable, ...] | None, own: tuple[Hashable, ...], ignore: tuple[int, ...]
+    ) -> "Classes":
+        """For integer labels that the dataset calls `own`. Unless the network shares those names, they are indices."""
+        if names is None:
+            return cls.of(count, implied_class_names(Levels(own, declared=True), count), None, ignore, numbered=False)
+        classes = cls.of(count, names, None, ignore)
+        for fold in (name_key, lambda name: name_key(name).casefold()):
+            ours, theirs = list(map(fold, names)), list(map(fold, own))
+            if ours == theirs:
+                return cls.of(count, names, None, ignore, numbered=False)
+            if set(theirs) <= set(ours):
+                return cls(
+                    count, names, None, match_names(theirs, ours, "class_names"), torch.arange(len(own)), ignore, own
+                )
+        if any(name in ours and ours[index : index + 1] != [name] for index, name in enumerate(theirs)):
+            fix = "They share some names in another order, so the labels can be read neither as indices nor by name."
+            raise invalid("targets", f"the network's classes {brief(names)}", f"the dataset's {brief(own)}", fix)
+        return classes
 
     @classmethod
     def of(
-        cls, count: int, names: tuple[Hashable, ...] | None, levels: Levels | None, ignore: tuple[int, ...]
+        cls,
+        count: int,
+        names: tuple[Hashable, ...] | None,
+        levels: Levels | None,
+        ignore: tuple[int, ...],
+        numbered: bool = True,
     ) -> "Classes":
         if names is not None and len(names) != count:
             fix = "A network with one output channel has two classes. " if count == 2 else ""
@@ -78,29 +107,31 @@ class Classes:
         if levels is not None:
             names = names or implied_class_names(levels, count)
             return cls(count, names, levels, match_names(levels.names, names, "class_names"), None, ignore)
-        if names is None or not all(map(is_numeral, names)) or names == tuple(range(count)):
+        if names is None or not numbered or not all(map(is_numeral, names)) or names == tuple(range(count)):
             return cls(count, names, None, None, None, ignore)
         numerals = sorted(int(name_key(name)) for name in names)
         lookup = match_names(numerals, names, "class_names")
         return cls(count, names, None, lookup, torch.tensor(numerals), ignore)
 
-    @property
+    @cached_property
     def ignored(self) -> tuple[int, ...]:
         """The indices of the classes that are not scored."""
-        if self.numerals is not None and self.names:
-            return tuple(index for index, name in enumerate(self.names) if name in self.ignore)
+        if self.numerals is not None and self.lookup is not None:
+            pairs = zip(self.numerals.tolist(), self.lookup.tolist(), strict=False)
+            return tuple(index for label, index in pairs if label in self.ignore)
         return tuple(index for index in self.ignore if 0 <= index < self.count)
 
     def indices(self, labels: Tensor, observations: Tensor) -> tuple[Tensor, Tensor | None]:
         """The class index of each label, and which labels are scored (None: all). None may be missing."""
         indices = values = labels.long()
         if labels.is_floating_point() and (fractional := values != labels).any():
-            first = tuple(fractional.nonzero()[0])
+            first = _earliest(fractional, observations)
             raise invalid(
                 "targets",
                 "class labels for a classification metric",
-                f"{labels[first].item():g} at observation {int(observations[first])}",
+                f"{labels[first].item():g}",
                 "Use a regression metric, or pass one probability for each class.",
+                at=int(observations[first]),
             )
         if self.lookup is not None:
             indices = self._look_up(values, self.lookup.to(values.device))
@@ -111,7 +142,7 @@ class Classes:
         for index in self.ignore:
             scored &= (values if self.levels is None else indices.where(indices >= 0, self.count)) != index
         if (stray := scored & ((indices < 0) | (indices >= self.count))).any():
-            first = tuple(stray.nonzero()[0])
+            first = _earliest(stray, observations)
             raise self._unknown(int(values[first]), int(observations[first]))
         return indices, scored
 
@@ -119,16 +150,18 @@ class Classes:
         if self.numerals is None:
             return lookup[values]
         numerals = self.numerals.to(values.device)
-        slots = torch.searchsorted(numerals, values.contiguous()).clamp_(max=self.count - 1)
+        slots = torch.searchsorted(numerals, values.contiguous()).clamp_(max=len(numerals) - 1)
         return lookup[slots].masked_fill_(numerals[slots] != values, UNKNOWN)
 
     def _unknown(self, value: int, observation: int) -> TestnetError:
         label = value if self.levels is None else self.levels.names[value]
-        got = f"{label!r} at observation {observation}"
-        void = f"If {label} marks cases that are not scored, pass ignore_index={label}."
+        label = self.label_names[value] if self.label_names and 0 <= value < len(self.label_names) else label
+        void = f"If {label} marks cases that are not scored, pass ignore_index={value}."
         if self.lookup is not None:
             fix = f"{_GIVE_NAMES} {void if self.levels is None else ''}"
-            return invalid("targets", f"labels among the class names {brief(self.names)}", got, fix)
+            return invalid(
+                "targets", f"labels among the class names {brief(self.names)}", repr(label), fix, observation
+            )
         if value == self.count:
             fix = (
                 "Class indices start at 0. Labels 1 to K need class_names=range(1, K + 1), "
@@ -136,7 +169,11 @@ class Classes:
             )
         else:
             fix = "If the labels are other numbers, list them in class_names, in the order of the outputs."
-        return invalid("targets", f"class indices from 0 to {self.count - 1}", got, f"{fix} {void}")
+        return invalid("targets", f"class indices from 0 to {self.count - 1}", label, f"{fix} {void}", observation)
+
+
+def _earliest(mask: Tensor, observations: Tensor) -> tuple[Tensor, ...]:
+    return tuple(mask.nonzero()[observations[mask].argmin()])
 
 
 def is_numeral(name: Hashable) -> bool:

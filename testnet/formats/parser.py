@@ -5,6 +5,7 @@ from typing import Any
 
 from testnet.core.batch import Key
 from testnet.core.errors import brief, invalid
+from testnet.core.parameters import Parameters
 
 _LETTERS = "S (spatial), C (channel), B (batch), T (time) and U (unspecified)"
 
@@ -58,3 +59,11 @@ def parse_formats(value: Any, keys: Sequence[Key], argument: str) -> dict[Key, s
         key: None if text is None or str(text).lower() == "auto" else parse_format(text, argument)
         for key, text in zip(keys, given, strict=True)
     }
+
+
+def input_formats(value: Any, keys: Sequence[Key], parameters: Parameters, argument: str) -> dict[Key, str | None]:
+    """A format for each input. Masks and lengths need none."""
+    data = [key for key in keys if parameters.name(key) not in parameters.auxiliary]
+    if isinstance(value, str) or (isinstance(value, list | tuple) and len(value) == len(data)):
+        return dict.fromkeys(keys) | parse_formats(value, data, argument)
+    return parse_formats(value, keys, argument)

@@ -35,6 +35,7 @@ from testnet.metrics.regression import (
     RSquaredMetric,
     SSEMetric,
 )
+from testnet.metrics.spans import EntityFScoreMetric
 
 __all__ = [
     "AUCMetric",
@@ -47,6 +48,7 @@ __all__ = [
     "DiceMetric",
     "ECEMetric",
     "EdgeMetric",
+    "EntityFScoreMetric",
     "FScoreMetric",
     "HuberMetric",
     "IndexCrossEntropyMetric",

@@ -71,6 +71,7 @@ class BuiltinMetric(_Configurable, ABC):
     classifies: ClassVar[bool] = False
     needs_channels: ClassVar[bool] = False
     """Whether it matters which axis of the outputs holds the channels."""
+    needs_whole_observations: ClassVar[bool] = False
     undefined: ClassVar[str] = "the outputs or targets are not finite"
     """Why its value may be NaN."""
 

@@ -3,6 +3,7 @@
 import copy
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -89,27 +90,20 @@ class FunctionMetric(CustomMetric):
         super().__init__(name)
         self.function = function
         self._sum, self._size = 0.0, 0
-        self._widen = False
 
     def update(self, tensors: Sequence[Tensor], size: int) -> None:
         self._sum += self.number(self._call(tensors)) * size
         self._size += size
 
     def _call(self, tensors: Sequence[Tensor]) -> Any:
-        if self._widen:
-            return self.function(*_in_one_dtype(tensors))
         try:
             return self.function(*(each.clone() for each in tensors))
         except RuntimeError as error:
-            # Torch's losses refuse float64 or integer targets beside float32 outputs.
-            if "type" not in str(error) or len({each.dtype for each in tensors}) == 1:
-                raise
-            try:
-                value = self.function(*_in_one_dtype(tensors))
-            except RuntimeError:
-                raise error from None
-        self._widen = True
-        return value
+            # Torch's losses refuse float64 or integer targets beside float32 outputs, and floats as class indices.
+            for convert in [_in_one_dtype] * ("type" in str(error)) + [_with_class_indices]:
+                with suppress(RuntimeError):
+                    return self.function(*convert(tensors))
+            raise
 
     def value(self) -> float:
         return self._sum / self._size
@@ -120,6 +114,18 @@ def _in_one_dtype(tensors: Sequence[Tensor]) -> list[Tensor]:
     for each in tensors:
         dtype = torch.promote_types(dtype, each.dtype)
     return [each.to(dtype, copy=True) for each in tensors]
+
+
+def _with_class_indices(tensors: Sequence[Tensor]) -> list[Tensor]:
+    """Whole floats, such as MATLAB's column of doubles, as indices."""
+    half = len(tensors) // 2
+    if not any(each.is_floating_point() and torch.equal(each, each.long()) for each in tensors[half:]):
+        raise RuntimeError("no target is a class index")
+    targets = (
+        each.long().squeeze(-1 if each.ndim > 1 else ()) if torch.equal(each, each.long()) else each
+        for each in tensors[half:]
+    )
+    return [each.clone() for each in (*tensors[:half], *targets)]
 
 
 class SubclassMetric(CustomMetric):

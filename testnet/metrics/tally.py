@@ -20,6 +20,7 @@ from testnet.metrics.scores import Scores
 from testnet.metrics.statistics import Statistic
 
 _ROUNDING = 1e-6
+_LABEL_ROUNDING = 0.05
 
 
 class Tally:
@@ -30,9 +31,11 @@ class Tally:
         kind: str | None,
         declared: bool,
         epsilon: float,
+        softmax: bool,
     ) -> None:
         """`kind` is None if only values can tell it, and `epsilon` is that of the outputs' own dtype."""
-        self._metrics, self._declared = metrics, declared
+        self._metrics, self._declared, self._softmax = metrics, declared, softmax
+        self._targets_sum_to_one = True
         self._tolerance = max(1e-3, 2 * epsilon)
         modes = [False] if known.indexed or known.channels == 1 else [False, True]
         self._needs = {
@@ -75,9 +78,23 @@ class Tally:
                 self._keep(logits=True)
             elif self._rows_sum_to_one and True in kinds:
                 self._rows_sum_to_one = _sum_to_one(cases.outputs, self._tolerance)
-        if self._mode_matters and (cases.known is not None or not _sum_to_one(cases.targets, 1e-2)):
-            self._mode_matters = False
-            self._keep(multilabel=True)
+        if self._mode_matters and (cases.known is not None or not _sum_to_one(cases.targets, _LABEL_ROUNDING)):
+            self._targets_sum_to_one = False
+            if cases.known is not None or not _sum_to_one(cases.targets, 0.75):
+                if self._softmax:
+                    self._refuse_open_mode("the outputs come from a softmax, but some rows have no class, or several")
+                self._mode_matters = False
+                self._keep(multilabel=True)
+
+    def _refuse_open_mode(self, why: str) -> None:
+        single = replace(next(iter(self._needs)), multilabel=False)
+        for metric in self._metrics:
+            automatic = getattr(metric, "classification_mode", None) == "auto"
+            if automatic and _need(metric, single) != _need(metric, replace(single, multilabel=True)):
+                raise TestnetError(
+                    f"targets: {why}, so {metric.labels()[0]} could be single-label or multilabel. Mark rows without a "
+                    "label with NaN and pass missing_targets='skip', or give the metric a classification_mode."
+                )
 
     def update(self, cases: Cases) -> None:
         self._settle(cases)
@@ -95,6 +112,8 @@ class Tally:
             fix = "Check ignore_index, missing_targets and weights."
             raise invalid("targets", "at least one case to score", "only ignored or missing ones", fix)
         if self._mode_matters:
+            if not self._targets_sum_to_one:
+                self._refuse_open_mode("their rows sum to about 1, but not to 1")
             self._keep(multilabel=False)
         if len({reading.logits for reading in self._needs}) > 1 and self._kind_matters:
             if self._rows_sum_to_one:

@@ -1,5 +1,5 @@
 """Any model as a network that can be run without touching it."""
 
-from testnet.networks.network import Network
+from testnet.networks.network import Network, load_network
 
-__all__ = ["Network"]
+__all__ = ["Network", "load_network"]

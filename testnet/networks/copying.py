@@ -6,7 +6,9 @@
 import copy
 import functools
 from collections import OrderedDict, defaultdict, deque
-from types import CellType, FunctionType, MethodType
+from collections.abc import Iterable
+from itertools import islice
+from types import CellType, FunctionType, MethodType, ModuleType
 from typing import Any
 
 import torch
@@ -18,6 +20,8 @@ from testnet.core.libraries import is_instance
 SHARED_FROM_BYTES = 1 << 18
 """Smaller tensors cost next to nothing to copy. Larger ones are shared until a forward call writes to one."""
 
+_MOST_REFERENCES = 5
+_MOST_ITEMS = 256
 _ATOMS = frozenset({type(None), bool, int, float, str})
 _DICTS = (dict, OrderedDict, defaultdict)
 _SEQUENCES = (list, tuple, set)
@@ -32,7 +36,19 @@ def storage_id(tensor: Tensor) -> int:
 def is_plain(tensor: Tensor) -> bool:
     """Whether it is an ordinary dense tensor."""
     special = tensor.is_nested or tensor.is_quantized or tensor.layout != torch.strided
-    return type(tensor) in (Tensor, nn.Parameter) and not special
+    return (
+        type(tensor) in (Tensor, nn.Parameter)
+        and not special
+        and torch._C._has_storage(tensor)
+        and not torch._C._functorch.is_functorch_wrapped_tensor(tensor)
+    )
+
+
+def unwrapped(model: Any) -> Any:
+    """The model inside any DataParallel, DDP and ``torch.compile`` wrappers."""
+    if isinstance(model, _WRAPPERS):
+        return unwrapped(model.module)
+    return unwrapped(model._orig_mod) if is_instance(model, "torch._dynamo.eval_frame", "OptimizedModule") else model
 
 
 class Copier:
@@ -68,11 +84,12 @@ class Copier:
             return twin
         if type(value) in _SEQUENCES:
             return type(value)(map(self, value))
+        if isinstance(value, torch.device) and self._device:
+            return self._device
         if isinstance(value, deque):
             return deque(map(self, value), value.maxlen)
         if isinstance(value, MethodType):
-            owner = value.__self__
-            return MethodType(value.__func__, self._holder(owner) if _holds_modules(owner) else self(owner))
+            return MethodType(value.__func__, self._link(value.__self__))
         if isinstance(value, functools.partial) and _reaches_module([value.func, *value.args, value.keywords]):
             return functools.partial(self(value.func), *map(self._link, value.args), **self._links(value.keywords))
         if isinstance(value, FunctionType) and _reaches_module(value):
@@ -95,10 +112,8 @@ class Copier:
         return twin
 
     def _module(self, module: nn.Module) -> nn.Module:
-        if isinstance(module, _WRAPPERS):
-            return self(module.module)
-        if is_instance(module, "torch._dynamo.eval_frame", "OptimizedModule"):
-            return self(module._orig_mod)
+        if (inner := unwrapped(module)) is not module:
+            return self(inner)
         if isinstance(module, torch.jit.ScriptModule):
             # Its state lives in C++.
             twin: nn.Module = copy.deepcopy(module).to(device=self._device, dtype=self._dtype).eval()
@@ -116,7 +131,7 @@ class Copier:
         scope = function.__globals__
         links = self._links({name: scope[name] for name in _global_names(function) if name in scope})
         cells = [
-            CellType(self(cell.cell_contents)) if _reaches_module(_contents(cell)) else cell
+            CellType(self._link(cell.cell_contents)) if _reaches_module(_contents(cell)) else cell
             for cell in function.__closure__ or ()
         ]
         twin = FunctionType(
@@ -137,7 +152,15 @@ class Copier:
 
     def _link(self, value: Any) -> Any:
         """Outside a module, only the way to modules is copied: a function's other state stays its own."""
-        return self(value) if _reaches_module(value) else value
+        if not _reaches_module(value):
+            return value
+        if id(value) in self._copies:
+            return self._copies[id(value)]
+        if type(value) in _DICTS:
+            return self._links(value)
+        if type(value) in _SEQUENCES:
+            return type(value)(map(self._link, value))
+        return self._holder(value) if _holds_modules(value) else self(value)
 
     def _links(self, values: dict[str, Any]) -> dict[str, Any]:
         return {name: self._link(value) for name, value in values.items()}
@@ -158,27 +181,36 @@ def _global_names(function: FunctionType) -> list[str]:
     return names
 
 
+def _is_object(value: Any) -> bool:
+    """Whether it is an instance whose state is its attributes."""
+    special = (nn.Module, Tensor, type, ModuleType, FunctionType, MethodType, functools.partial)
+    return hasattr(value, "__dict__") and not isinstance(value, special) and type(value) not in _DICTS
+
+
 def _holds_modules(value: Any) -> bool:
-    if isinstance(value, nn.Module | type | FunctionType) or not hasattr(value, "__dict__"):
-        return False
-    return any(_reaches_module(item, depth=1) for item in vars(value).values())
+    return _is_object(value) and _reaches_module(value)
 
 
-def _reaches_module(value: Any, depth: int = 3) -> bool:
-    if isinstance(value, nn.Module):
-        return True
-    if depth == 0:
-        return False
+def _links_of(value: Any) -> Iterable[Any]:
     if type(value) in _DICTS or type(value) in _SEQUENCES:
-        links = value.values() if isinstance(value, dict) else value
-    elif isinstance(value, MethodType):
-        links = [value.__self__, *getattr(value.__self__, "__dict__", {}).values()]
-    elif isinstance(value, functools.partial):
-        links = [value.func, *value.args, *value.keywords.values()]
-    elif isinstance(value, FunctionType):
-        links = [*map(_contents, value.__closure__ or ()), *(value.__defaults__ or ())]
-        links += [value.__globals__.get(name) for name in _global_names(value)]
-        links += (value.__kwdefaults__ or {}).values()
-    else:
-        return callable(value) and _holds_modules(value)
-    return any(type(link) not in _ATOMS and _reaches_module(link, depth - 1) for link in links)
+        return islice(value.values() if isinstance(value, dict) else value, _MOST_ITEMS)
+    if isinstance(value, MethodType):
+        return [value.__self__]
+    if isinstance(value, functools.partial):
+        return [value.func, *value.args, *value.keywords.values()]
+    if isinstance(value, FunctionType):
+        defaults = [*(value.__defaults__ or ()), *(value.__kwdefaults__ or {}).values()]
+        return [*map(_contents, value.__closure__ or ()), *defaults, *map(value.__globals__.get, _global_names(value))]
+    return vars(value).values() if _is_object(value) else ()
+
+
+def _reaches_module(value: Any) -> bool:
+    """Whether a module is within a few references."""
+    level = [value]
+    for _ in range(_MOST_REFERENCES):
+        if any(isinstance(each, nn.Module) for each in level):
+            return True
+        level = list(
+            {id(link): link for each in level for link in _links_of(each) if type(link) not in _ATOMS}.values()
+        )
+    return False

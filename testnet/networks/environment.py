@@ -68,12 +68,18 @@ def without_gradients() -> Iterator[None]:
 
 
 @contextmanager
-def keeping_random_state(device: torch.device) -> Iterator[None]:
+def keeping_random_state() -> Iterator[None]:
     with ExitStack() as stack:
         stack.callback(torch.set_rng_state, torch.get_rng_state())
         stack.callback(random.setstate, random.getstate())
         if numpy_random := sys.modules.get("numpy.random"):
             stack.callback(numpy_random.set_state, numpy_random.get_state(legacy=False))
+        yield
+
+
+@contextmanager
+def keeping_device_random_state(device: torch.device) -> Iterator[None]:
+    with ExitStack() as stack:
         if device.type != "cpu":
             backend = torch.get_device_module(device.type)
             stack.callback(backend.set_rng_state, backend.get_rng_state(device), device)

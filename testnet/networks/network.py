@@ -1,14 +1,18 @@
 """A model, with what it cannot say about itself."""
 
+import os
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from typing import Any
 
 from testnet.core import checks
 from testnet.core.batch import Key
 from testnet.core.errors import brief, invalid
+from testnet.core.libraries import is_instance
 from testnet.core.options import CLASS_NAMES, OUTPUT_KIND
 from testnet.core.spelling import respell
-from testnet.formats.parser import parse_format, parse_formats
+from testnet.formats.parser import parse_format
+from testnet.networks.loading import load_model
+from testnet.networks.onnx import OnnxModel
 
 
 def _formats(name: str, value: Any) -> Any:
@@ -34,6 +38,11 @@ _CHECKS: dict[str, checks.Check] = {
     "class_names": CLASS_NAMES,
     "output_kind": OUTPUT_KIND,
     "categories": checks.optional(checks.by_output(checks.names)),
+    "feature_names": checks.optional(checks.names),
+    "transform": checks.optional(checks.function),
+    "mask_argument": checks.optional(checks.text),
+    "lengths_argument": checks.optional(checks.text),
+    "shift_targets": checks.optional(checks.flag),
     "preprocess": checks.optional(checks.function),
     "postprocess": checks.optional(checks.function),
 }
@@ -43,12 +52,16 @@ class Network:
     """Says once what MATLAB's ``dlnetwork`` knows about itself.
 
     Args:
-        module: an ``nn.Module`` or any callable on tensors.
+        module: an ``nn.Module``, any callable on tensors, or a path for `load_network`.
         input_formats, output_formats: the layouts that it takes and gives, such as ``"BCT"``.
         input_names, output_names: names for inputs and outputs that go by position.
         class_names: the classes in the order of the outputs; also a dict by output.
         output_kind: ``"logits"`` or ``"probabilities"``; also a dict by output.
-        categories: the levels of a categorical input, in the order of their codes; also a dict by input.
+        categories: the levels of a categorical input, in the order of their codes; a dict by input or column.
+        feature_names: the columns to take from a table, in order.
+        transform: maps each PIL image from a file. By default a timm or Hugging Face model's own preprocessing.
+        mask_argument, lengths_argument: the parameters that take a mask of the real steps, or the lengths.
+        shift_targets: score output t against target t + 1, as for a causal language model.
         preprocess, postprocess: functions that map each input batch and each output batch.
 
     >>> from torch import nn
@@ -63,12 +76,17 @@ class Network:
     class_names: Any
     output_kind: Any
     categories: Any
+    feature_names: tuple[Hashable, ...] | None
+    transform: Callable[[Any], Any] | None
+    mask_argument: str | None
+    lengths_argument: str | None
+    shift_targets: bool | None
     preprocess: Callable[..., Any] | None
     postprocess: Callable[..., Any] | None
 
     def __init__(
         self,
-        module: Callable[..., Any],
+        module: Callable[..., Any] | str | os.PathLike[str],
         *,
         input_formats: str | Sequence[str] | Mapping[str, str] | None = None,
         output_formats: str | Sequence[str] | Mapping[str, str] | None = None,
@@ -77,11 +95,22 @@ class Network:
         class_names: Iterable[Hashable] | None = None,
         output_kind: str | Mapping[Key, str] = "auto",
         categories: Iterable[Hashable] | None = None,
+        feature_names: Iterable[Hashable] | None = None,
+        transform: Callable[[Any], Any] | None = None,
+        mask_argument: str | None = None,
+        lengths_argument: str | None = None,
+        shift_targets: bool | None = None,
         preprocess: Callable[..., Any] | None = None,
         postprocess: Callable[..., Any] | None = None,
         **spellings: Any,
     ) -> None:
         given = locals() | respell("Network", spellings, _CHECKS)
+        if isinstance(module, str | os.PathLike):
+            module = load_model(module)
+        elif is_instance(module, "torch.export", "ExportedProgram"):
+            module = module.module()  # type: ignore[attr-defined]
+        elif is_instance(module, "onnxruntime", "InferenceSession"):
+            module = OnnxModel(module)
         if isinstance(module, type) or not callable(module):
             fix = "Build the model, and load the state dict into it." if isinstance(module, Mapping) else ""
             raise invalid("net", "an nn.Module, a function or a Network", brief(module), fix)
@@ -94,19 +123,19 @@ class Network:
         parts = [type(self.module).__name__, *(f"{name}={brief(value)}" for name, value in given.items())]
         return f"Network({', '.join(parts)})"
 
-    def name_inputs(self, inputs: dict[Key, Any]) -> dict[Key, Any]:
-        """The inputs under the declared names, in the declared order."""
-        names = self.input_names
-        if names is None:
-            return inputs
-        if set(inputs) == set(names):
-            return {name: inputs[name] for name in names}
-        if list(inputs) != list(range(len(names))):
-            raise invalid("data", f"the network's inputs {list(names)}", brief(list(inputs)))
-        return dict(zip(names, inputs.values(), strict=True))
 
-    def expected_formats(self, keys: Sequence[Key]) -> dict[Key, str | None]:
-        return parse_formats(self.input_formats, keys, "input_formats")
+def load_network(path: str | os.PathLike[str], **keywords: Any) -> Network:
+    """The model in a ``.pt2`` file, an ``.onnx`` file or a Hugging Face folder, with `Network`'s keywords.
+
+    Loading a ``.pt2`` file can run code, so load only those that you trust.
+
+    >>> import torch
+    >>> file = getfixture("tmp_path") / "net.pt2"
+    >>> torch.export.save(torch.export.export(torch.nn.Linear(3, 2), (torch.zeros(4, 3),)), file)
+    >>> load_network(file, class_names=["no", "yes"]).class_names
+    ('no', 'yes')
+    """
+    return Network(load_model(path), **keywords)
 
 
 def as_network(net: Any) -> Network:

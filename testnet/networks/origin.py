@@ -12,14 +12,19 @@ _KEEP_KIND = MAYBE_VIEWS | frozenset(
     interpolate mean pixel_shuffle stack to type type_as upsample_bilinear2d upsample_nearest2d""".split()  # noqa: SIM905
 )
 
+LOG_PROBABILITIES = "log-probabilities"
+LOG_SOFTMAX = "log-softmax"
+"""Logits too, as long as more than one channel is left."""
+
 
 @dataclass(frozen=True)
 class Origin:
     kind: str | None = None
-    """"logits" or "probabilities"; None where the operation does not tell."""
+    """"logits", "probabilities" or a log of those; None where the operation does not tell."""
     channel: int | None = None
     one_channel: bool = False
     """Whether the last layer has one channel, whatever has become of that axis."""
+    is_softmax: bool = False
 
 
 def find_origins(tape: Tape) -> dict[Key, Origin]:
@@ -36,7 +41,7 @@ def find_origins(tape: Tape) -> dict[Key, Origin]:
     return {key: origins[value] for key, value in tape.outputs.items()}
 
 
-def _along(kind: str, axis: int, value: Value) -> Origin:
+def _along(kind: str | None, axis: int, value: Value) -> Origin:
     axis %= max(len(value.shape), 1)
     return Origin(kind, axis, not value.shape or value.shape[axis] == 1)
 
@@ -44,12 +49,17 @@ def _along(kind: str, axis: int, value: Value) -> Origin:
 def _origin(step: Step, result: Value, origins: dict[Value, Origin]) -> Origin:
     name = step.name if step.name.startswith("__") else step.name.strip("_")
     if name in ("linear", "addmm"):
-        return _along("logits", -1, result)
+        # Of probabilities, a linear map may merge classes or be one more layer.
+        merges = name == "linear" and origins[step.reads[0]].kind == "probabilities" and len(step.reads) == 2
+        return _along(None if merges else "logits", -1, result)
     if name.startswith("conv"):
         return _along("logits", 1, result)
     if name in ("softmax", "log_softmax"):
         axis = step.argument(1, "dim")
-        return _along("probabilities" if name == "softmax" else "logits", axis if isinstance(axis, int) else 1, result)
+        origin = _along(
+            "probabilities" if name == "softmax" else LOG_SOFTMAX, axis if isinstance(axis, int) else 1, result
+        )
+        return replace(origin, is_softmax=True)
     if not step.reads:
         return Origin()
     source = step.reads[0]
@@ -58,13 +68,20 @@ def _origin(step: Step, result: Value, origins: dict[Value, Origin]) -> Origin:
     kind = None
     if name in ("sigmoid", "expit"):
         kind = "probabilities"
+    elif name in ("log_sigmoid", "logsigmoid"):
+        kind = LOG_PROBABILITIES
     elif name in ("cat", "concat", "concatenate", "stack"):
         kind = inherited.kind if all(origins[each].kind == inherited.kind for each in step.reads) else None
     elif is_view or name in _KEEP_KIND or "pool" in name or (name == "batch_norm" and inherited.kind == "logits"):
         kind = inherited.kind
     grown = result.shape.numel() > source.shape.numel() and name not in ("interpolate", "pad")
     channel = _follow(inherited.channel, source, result, is_view and name != "contiguous")
-    return Origin(kind, channel, inherited.one_channel and not grown)
+    return Origin(
+        kind,
+        channel,
+        inherited.one_channel and not grown,
+        inherited.is_softmax and is_view and result.shape.numel() == source.shape.numel(),
+    )
 
 
 def _follow(axis: int | None, source: Value, result: Value, is_view: bool) -> int | None:

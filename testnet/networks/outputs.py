@@ -34,7 +34,8 @@ def _members(result: Any) -> Mapping[Key, Any]:
     if isinstance(result, Tensor | np.ndarray):
         return {0: result}
     if isinstance(result, Mapping):
-        return result
+        # An encoder's states have other steps than the outputs beside them.
+        return {key: value for key, value in result.items() if key != "encoder_last_hidden_state"}
     if hasattr(result, "_asdict"):
         return result._asdict()
     if isinstance(result, tuple | list):

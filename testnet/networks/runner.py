@@ -9,6 +9,9 @@ import torch
 from torch import Tensor, nn
 
 from testnet.core.batch import Key
+from testnet.core.libraries import is_instance
+from testnet.core.parameters import Parameters
+from testnet.networks import huggingface
 from testnet.networks.copying import Copier
 from testnet.networks.network import Network
 from testnet.networks.outputs import name_outputs
@@ -26,12 +29,13 @@ class Runner:
     def __init__(
         self,
         network: Network,
-        keywords: Sequence[Key],
+        parameters: Parameters,
+        keys: Sequence[Key],
         device: torch.device | None = None,
         dtype: torch.dtype | None = None,
         share: bool = True,
     ) -> None:
-        """`keywords` says how each input is passed: by that name, or by position if it is an integer."""
+        """`keys` are those of the inputs that it will get."""
         copier = Copier(device, dtype, share)
         self.model, self._preprocess, self._postprocess = map(
             copier, (network.module, network.preprocess, network.postprocess)
@@ -41,7 +45,11 @@ class Runner:
             copier.tensors,
             copier.shared_storages,
         )
-        self._keywords, self._output_names = keywords, network.output_names
+        self._keywords, self._auxiliary = _keywords(network, parameters, keys), parameters.auxiliary
+        self._output_names = network.output_names
+        # A cache of keys and values serves only generation.
+        caches = huggingface.is_hugging_face(self.model) and "use_cache" in parameters.named
+        self._fixed = {"use_cache": False} if caches else {}
         ranked = sorted(self.tensors, key=lambda tensor: not isinstance(tensor, nn.Parameter))
         self.dtype = next((each.dtype for each in ranked if each.is_floating_point() or each.is_complex()), dtype)
         self.autocast: tuple[str, torch.dtype] | None = None
@@ -69,29 +77,42 @@ class Runner:
                 return self._forward([each.requires_grad_(each.is_floating_point()) for each in inputs])
 
     def _forward(self, inputs: Sequence[Tensor]) -> dict[Key, Tensor]:
-        named = {key: each for key, each in zip(self._keywords, inputs, strict=True) if isinstance(key, str)}
-        result = self._call_model([] if named else inputs, named)
+        pairs = list(zip(self._keywords, inputs, strict=True))
+        args, kwargs = (
+            [each for key, each in pairs if isinstance(key, int)],
+            {key: each for key, each in pairs if isinstance(key, str)},
+        )
+        result = self._call_model(args, kwargs)
         if self._postprocess is not None:
-            result = self._postprocess(result)
+            result = self._postprocessed(result, self._postprocess)
         return name_outputs(result, self._output_names)
 
-    def _call_model(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+    def _postprocessed(self, result: Any, postprocess: Callable[[Any], Any]) -> Any:
+        try:
+            return postprocess(result)
+        except (AttributeError, TypeError):
+            if not hasattr(result, "logits"):
+                raise
+        return postprocess(result.logits)
+
+    def _call_model(self, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+        labels = kwargs.pop(huggingface.DECODER_LABELS, None)
         if self._preprocess is not None:
+            passed = {name: kwargs.pop(name) for name in self._auxiliary if name in kwargs}
             mapped = self._preprocess(*args, **kwargs)
-            kwargs = mapped if isinstance(mapped, Mapping) else {}
-            args = () if kwargs else mapped if isinstance(mapped, tuple | list) else [mapped]
-            args, kwargs = (
-                list(map(self._cast, args)),
-                {key: self._cast(each) for key, each in kwargs.items()},
-            )
-        return self.model(*args, **kwargs)
+            args = () if isinstance(mapped, Mapping) else mapped if isinstance(mapped, tuple | list) else [mapped]
+            kwargs = {key: self._cast(each) for key, each in mapped.items()} if isinstance(mapped, Mapping) else {}
+            args, kwargs = list(map(self._cast, args)), passed | kwargs
+        if labels is not None:
+            kwargs[huggingface.DECODER_INPUTS] = huggingface.decoder_inputs(self.model, labels)
+        return self.model(*args, **self._fixed, **kwargs)
 
     def _cast(self, value: Any) -> Any:
         return value.to(input_dtype(value.dtype, self.dtype)) if isinstance(value, Tensor) else value
 
-    def compiled(self) -> "Runner":
+    def compiled(self, dynamic: bool | None) -> "Runner":
         twin = copy.copy(self)
-        twin.model = torch.compile(self.model)
+        twin.model = torch.compile(self.model, dynamic=dynamic)
         return twin
 
     def state(self) -> dict[tuple[int, str], Any]:
@@ -104,8 +125,23 @@ class Runner:
         }
 
     def has_hooks(self) -> bool:
+        """Those with which an exported module checks its inputs do not count."""
+        if is_instance(self.model, "torch.export._unlift", "_StatefulGraphModule"):
+            return False
         everywhere = nn.modules.module._global_forward_hooks or nn.modules.module._global_forward_pre_hooks
         return bool(everywhere) or any(each._forward_hooks or each._forward_pre_hooks for each in self.modules)
+
+
+def _keywords(network: Network, parameters: Parameters, keys: Sequence[Key]) -> list[Key]:
+    """How each input is passed: by that name, or by position if it is an integer. Masks and lengths go by name."""
+    keywords: list[Key] = []
+    for position, key in enumerate(keys):
+        if key in (network.input_names or ()) and key not in parameters.auxiliary:
+            key = position
+        name = parameters.name(key)
+        by_name = name in parameters.auxiliary or any(isinstance(each, str) for each in keywords)
+        keywords.append(name if name and by_name else key)
+    return keywords
 
 
 class TensorState(tuple[int, ...]):

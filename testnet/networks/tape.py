@@ -5,14 +5,17 @@ A function mode is private to its thread and leaves nothing on the module, unlik
 
 import weakref
 from collections.abc import Callable, Collection, Iterator, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass, field
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
+from torch.utils._python_dispatch import TorchDispatchMode
 
 from testnet.core.batch import Key
+from testnet.core.errors import TestnetError
 from testnet.networks.copying import is_plain, storage_id
 
 # What these return does not depend on a tensor's values or its order in memory.
@@ -23,6 +26,7 @@ _METADATA = frozenset(
 )
 # These may return their argument or a copy, depending on its order in memory.
 MAYBE_VIEWS = frozenset({"contiguous", "flatten", "ravel", "reshape", "reshape_as", "view", "view_as"})
+RECURRENT = frozenset({"lstm", "gru", "rnn_tanh", "rnn_relu"})
 _IN_PLACE_OPERATORS = frozenset(
     f"__i{name}__" for name in ("add", "sub", "mul", "truediv", "div", "floordiv", "mod", "pow", "and", "or", "xor")
 )
@@ -139,15 +143,38 @@ def _written(function: Any, name: str, args: tuple[Any, ...], kwargs: dict[str, 
     return []
 
 
+class _Bypasses(TorchDispatchMode):
+    """Notices the operations that a function mode never sees: those of TorchScript and of extensions."""
+
+    happened = False
+
+    @classmethod
+    def _should_skip_dynamo(cls) -> bool:
+        return False  # which would import it, for two seconds
+
+    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        self.happened = True
+        return func(*args, **(kwargs or {}))
+
+
 class Recorder(TorchFunctionMode):
     """Within it, operations run as usual and are added to `tape`. It keeps no intermediate tensor alive."""
 
-    def __init__(self, inputs: Sequence[Tensor], shared_storages: Collection[int]) -> None:
+    def __init__(self, inputs: Sequence[Tensor], shared_storages: Collection[int], own: Sequence[Tensor] = ()) -> None:
         super().__init__()
-        self._shared_storages = shared_storages
+        self._shared_storages, self._own = shared_storages, own
+        self._bypasses = _Bypasses()
         self._values: dict[int, tuple[weakref.ref[Tensor], Value]] = {}
         self._foreign: dict[Value, weakref.ref[Tensor]] = {}
         self.tape = Tape([self._remember(tensor, Value(tensor)) for tensor in inputs])
+
+    def __enter__(self) -> "Recorder":
+        self._bypasses.__enter__()
+        return super().__enter__()
+
+    def __exit__(self, *details: Any) -> None:
+        super().__exit__(*details)
+        self._bypasses.__exit__(*details)
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
@@ -158,13 +185,28 @@ class Recorder(TorchFunctionMode):
             is_plain(each) and storage_id(each) in self._shared_storages for each in exposed
         ):
             raise SharedWrite
-        result = func(*args, **kwargs)
+        if name == "add_" and self._counts_foreign_batches(args[0]):
+            raise TestnetError(
+                "net: it calls a BatchNorm layer that is in training mode and out of testnet's reach, such as a global "
+                "or a class attribute. Make that module an attribute of the network, or call .eval() on it first."
+            )
+        with (
+            torch._C._DisableTorchDispatch()
+            if all(type(each) in (Tensor, nn.Parameter) for each in leaves(args, Tensor))
+            else nullcontext()
+        ):
+            result = func(*args, **kwargs)
         results = list(leaves(result, Tensor))
         if results or written:
             self._add(func, name, args, kwargs, results or written, written)
         elif name not in _METADATA and any(True for _ in leaves((args, kwargs), Tensor)):
             self._obstruct(f"it reads a tensor with {name}")
         return result
+
+    def _counts_foreign_batches(self, tensor: Tensor) -> bool:
+        """A BatchNorm in training mode adds to its counter before it changes its statistics."""
+        counter = tensor.dtype == torch.int64 and not tensor.ndim and not self.has_seen(tensor)
+        return counter and not any(tensor is each for each in self._own)
 
     def _add(self, func: Any, name: str, args: Any, kwargs: Any, results: list[Tensor], written: list[Tensor]) -> None:
         if torch.is_grad_enabled() or torch.is_autocast_enabled("cpu"):
@@ -206,6 +248,8 @@ class Recorder(TorchFunctionMode):
     def finish(self, outputs: dict[Key, Tensor]) -> Tape:
         """The tape of the call that gave `outputs`."""
         self.tape.outputs = {key: self._value(tensor) for key, tensor in outputs.items()}
+        if self._bypasses.happened:
+            self._obstruct("part of it runs outside PyTorch's Python operations")
         for value, reference in self._foreign.items():
             # A tensor that no step made is a constant if it outlives the call. If not, unseen code made it.
             value.constant = reference()

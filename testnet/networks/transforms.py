@@ -10,6 +10,7 @@ from torch import Tensor, nn
 
 from testnet.core.errors import TestnetError
 from testnet.core.libraries import is_instance
+from testnet.networks.copying import unwrapped
 from testnet.networks.loading import input_shapes
 from testnet.networks.onnx import image_channels
 
@@ -22,7 +23,7 @@ def default_transform(model: object) -> Callable[[Any], Tensor] | None:
     >>> default_transform(nn.Conv2d(3, 8, 3)) is None
     True
     """
-    model = _unwrapped(model)
+    model = unwrapped(model)
     if is_instance(model, "transformers.modeling_utils", "PreTrainedModel"):
         return _hugging_face_transform(model) if getattr(model, "main_input_name", "") == "pixel_values" else None
     if "timm" in sys.modules and isinstance(model, nn.Module) and getattr(model, "pretrained_cfg", None):
@@ -44,14 +45,6 @@ def input_channels(model: object) -> int | None:
         if isinstance(layer, nn.Conv2d) or is_instance(layer, "torch.ao.nn.quantized", "Conv2d"):
             return layer.in_channels if layer.in_channels in (1, 3, 4) else None
     return None
-
-
-def _unwrapped(model: Any) -> Any:
-    if isinstance(model, nn.DataParallel | nn.parallel.DistributedDataParallel):
-        return _unwrapped(model.module)
-    if is_instance(model, "torch._dynamo.eval_frame", "OptimizedModule"):
-        return _unwrapped(model._orig_mod)
-    return model
 
 
 def _timm_transform(model: nn.Module) -> Callable[[Any], Tensor]:

@@ -28,6 +28,11 @@ class Replay:
         ]
 
     def __call__(self, inputs: Sequence[Tensor]) -> dict[Key, Tensor]:
+        if any(
+            (tensor.shape, tensor.dtype) != (value.shape, value.dtype)
+            for value, tensor in zip(self._inputs, inputs, strict=True)
+        ):
+            raise NotReplayable("its inputs have another shape")
         tensors = self._constants | dict(zip(self._inputs, inputs, strict=True))
         fetch = tensors.__getitem__
         for step, finished in self._program:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import torch
 
-from testnet.networks.tape import Step, Tape
+from testnet.networks.tape import RECURRENT, Step, Tape
 
 CACHE_BYTES = 2 << 20
 """What one core's largest activation should come to, so that the next layer finds it in the cache."""
@@ -21,9 +21,10 @@ class Cost:
 
     largest_bytes: int
     multiplications: int
-    """Those of convolutions and linear layers."""
+    """Those of convolutions, linear and recurrent layers."""
     weights: int
     layers: int
+    is_recurrent: bool
 
     @classmethod
     def of(cls, tape: Tape) -> "Cost":
@@ -32,11 +33,17 @@ class Cost:
             if tape.obstacle or not varying.isdisjoint(step.reads):
                 varying.update(step.results)
         layers = [step for step in tape.steps if _is_layer(step)]
+        recurrent = [step for step in tape.steps if step.name in RECURRENT]
+        # A recurrent layer uses each of its matrices once for each step.
+        matrices = [sum(each.shape.numel() for each in step.reads if each.constant is not None) for step in recurrent]
+        stepwise = sum(size * step.reads[0].shape[:-1].numel() for size, step in zip(matrices, recurrent, strict=True))
+        others = sum(step.results[0].shape.numel() * step.reads[1].shape[1:].numel() for step in layers)
         return cls(
             largest_bytes=max(1, *(value.nbytes for value in (*varying, *tape.outputs.values()))),
-            multiplications=sum(step.results[0].shape.numel() * step.reads[1].shape[1:].numel() for step in layers),
-            weights=sum(step.reads[1].shape.numel() for step in layers),
-            layers=len(layers),
+            multiplications=others + stepwise,
+            weights=sum(step.reads[1].shape.numel() for step in layers) + sum(matrices),
+            layers=len(layers) + len(recurrent),
+            is_recurrent=stepwise > others,
         )
 
     def batch_size(self, device: torch.device, threads: int) -> int:

@@ -71,7 +71,6 @@ def mapped(function: Callable[[T], R], items: Iterable[T], workers: int) -> Iter
             yield pending.popleft().result()
 
     try:
-        with alone():
-            yield results()
+        yield results()
     finally:
         pool.shutdown(cancel_futures=True)

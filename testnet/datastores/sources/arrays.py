@@ -1,0 +1,57 @@
+"""Arrays and lists in memory, or mapped into it, as a source."""
+
+import math
+from collections.abc import Iterator
+
+import torch
+
+from testnet.core.batch import Batch
+from testnet.core.errors import invalid
+from testnet.datastores.sources.given import column, read_weights
+from testnet.datastores.sources.items import Parts
+from testnet.datastores.sources.needs import Needs
+from testnet.datastores.sources.slots import Slots, read_inputs, read_targets
+from testnet.datastores.sources.source import SURVEY_BYTES, SURVEY_OBSERVATIONS, Source
+
+
+class ArraySource(Source):
+    """Reads by slicing, so no array is ever copied whole."""
+
+    count: int
+
+    def __init__(self, parts: Parts, needs: Needs) -> None:
+        inputs, targets = read_inputs(parts.inputs, needs), read_targets(parts.targets, needs)
+        slots = Slots(inputs, targets, needs)
+        target_slots = {key: slots.target(given, slots.count) for key, given in targets.items()}
+        self.count = slots.count
+        self.inputs = {key: slot.field for key, slot in slots.inputs.items()}
+        self.targets = {key: slot.field for key, slot in target_slots.items()}
+        self._inputs = {key: inputs[key].observations(slot.letters) for key, slot in slots.inputs.items()}
+        self._targets = {key: targets[key].observations(slot.letters) for key, slot in target_slots.items()}
+        self._weights = None if parts.weights is None else read_weights(parts.weights, self.count)
+        if self._weights is not None and not self._weights.any():
+            raise invalid("weights", "at least one positive weight", "only zeros")
+        lead = next(iter(self._inputs.values()))
+        self.device = torch.device(lead[0].device if isinstance(lead, list) else lead.device)
+
+    def _read(self, start: int, stop: int) -> Batch:
+        span = slice(start, min(stop, self.count))
+        return Batch(
+            inputs={key: column(each, span) for key, each in self._inputs.items()},
+            targets={key: column(each, span) for key, each in self._targets.items()},
+            weights=None if self._weights is None else self._weights[span],
+            positions=torch.arange(span.start, span.stop, device="cpu"),
+        )
+
+    def _head(self, count: int) -> Batch:
+        return self._read(0, count)
+
+    def _survey(self) -> Batch:
+        arrays = [each for each in (*self._inputs.values(), *self._targets.values()) if not isinstance(each, list)]
+        if not any(each.ndim > 1 for each in arrays):
+            return self._read(0, self.count if len(arrays) < len(self._inputs) + len(self._targets) else 2)
+        size = sum(math.prod(each.shape[1:]) * each.itemsize for each in arrays)
+        return self._read(0, min(SURVEY_OBSERVATIONS, max(2, SURVEY_BYTES // size)))
+
+    def _chunks(self, size: int) -> Iterator[Batch]:
+        return (self._read(start, start + size) for start in range(0, self.count, size))

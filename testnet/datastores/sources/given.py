@@ -1,0 +1,169 @@
+"""One input or target as the caller passed it: an array, or a list with an array for each observation."""
+
+import functools
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from testnet.core.batch import Column, Key, stacked
+from testnet.core.errors import brief, invalid
+from testnet.core.libraries import is_instance
+from testnet.formats.arrays import MISSING, Array, Levels, as_array, as_tensor
+from testnet.formats.formatted import dlarray
+from testnet.formats.parser import fit_format
+
+Observations = Array | list[Tensor]
+
+
+@dataclass(frozen=True)
+class Listed:
+    """Marks values that are known to hold the observations in turn, whatever a format says of B."""
+
+    values: Any
+
+
+def members(value: Any) -> dict[Key, Any]:
+    """The inputs or targets in `value`: a dict's by name, a tuple's by position, or else itself."""
+    if isinstance(value, Mapping):
+        return dict(value)
+    if isinstance(value, tuple) and not all(map(np.isscalar, value)):
+        return dict(enumerate(value))
+    return {0: value}
+
+
+def is_array(value: Any) -> bool:
+    """Whether it has at least one axis."""
+    return isinstance(value, list | tuple | range) or len(getattr(value, "shape", ())) > 0
+
+
+@dataclass(frozen=True)
+class Given:
+    values: Observations
+    levels: Levels | None
+    format: str | None
+    listed: bool
+    """Whether the observations are known to come first."""
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return (len(self.values), *self.values[0].shape) if isinstance(self.values, list) else tuple(self.values.shape)
+
+    @property
+    def dtype(self) -> torch.dtype:
+        if isinstance(self.values, list):
+            return functools.reduce(torch.promote_types, {each.dtype for each in self.values})
+        return as_tensor(self.values[:0]).dtype
+
+    def count(self, letters: str) -> int:
+        """The number of observations, were this the format."""
+        return self.shape[letters.index("B")] if "B" in letters else 1
+
+    def observations(self, letters: str) -> Observations:
+        """A view with the observations along the first axis."""
+        if isinstance(self.values, list) or letters.startswith("B"):
+            return self.values
+        if "B" not in letters:
+            return self.values[None]
+        axis = letters.index("B")
+        return self.values.movedim(axis, 0) if isinstance(self.values, Tensor) else np.moveaxis(self.values, axis, 0)
+
+
+def column(observations: Observations, span: slice = slice(None)) -> Column:
+    return observations[span] if isinstance(observations, list) else as_tensor(observations[span])
+
+
+def read_given(value: Any, letters: str | None, argument: str, start: int = 0, stack: bool = False) -> Given:
+    """`start` is the position of its first observation. With `stack`, a list of equal shapes becomes a tensor."""
+    option = "input_data_formats" if argument == "data" else "target_data_formats"
+    listed = isinstance(value, Listed)
+    value = value.values if listed else value
+    if (
+        is_instance(value, "pandas", "Series", "DataFrame")
+        and value.to_numpy().dtype == object
+        and value.size == len(value)
+    ):
+        value = value.to_numpy() if len(value) and is_array(value.to_numpy().flat[0]) else value
+    if isinstance(value, np.ndarray) and value.dtype == object and value.size == max(value.shape, default=0) > 0:
+        value = list(value.flat) if is_array(value.flat[0]) else value
+    cells = isinstance(value, list) and bool(value) and is_array(value[0])
+    own = (
+        getattr(value[0] if cells else value, "dims", None)
+        if isinstance(value[0] if cells else value, dlarray)
+        else None
+    )
+
+    values: Observations
+    if cells:
+        values, levels = _read_cells(value, argument, start)
+        values = stacked(values) if stack else values
+    else:
+        values, levels = _read_array(value.extractdata() if isinstance(value, dlarray) else value, argument)
+    given = Given(values, levels, None, listed or cells)
+    if 0 in given.shape:
+        raise invalid(argument, "at least one observation", f"an empty array of shape {given.shape}")
+    fit = _fit_listed if given.listed else fit_format
+    own, letters = (each and fit(each, given.shape, option) for each in (own, letters))
+    if own and letters and own != letters:
+        raise invalid(option, f"the dlarray's own format {own!r}", repr(letters), "Leave one of them out.")
+    return Given(values, levels, own or letters or None, given.listed)
+
+
+def _fit_listed(letters: str, shape: tuple[int, ...], option: str) -> str:
+    """The format of a list's observations may include B or leave it out."""
+    if "B" in letters and len(letters) == len(shape) - 1 and shape[1 + letters.index("B")] == 1:
+        letters = letters.replace("B", "U")
+    return "B" + fit_format(letters.replace("B", ""), shape[1:], option)
+
+
+def _read_array(value: Any, argument: str) -> tuple[Array, Levels | None]:
+    if not isinstance(value, list | tuple | range) and not hasattr(value, "__array__"):
+        if argument == "data" or not np.isscalar(value):
+            fix = "docs/data.md lists the kinds of data." if argument == "data" else ""
+            raise invalid(argument, "an array, a tensor, or a list, tuple or dict of them", brief(value), fix)
+        value = [value]
+    array, levels = as_array(value, argument)
+    return array if array.ndim else array[None], levels
+
+
+def _read_cells(cells: list[Any], argument: str, start: int) -> tuple[list[Tensor], Levels | None]:
+    tensors: list[Tensor] = []
+    levels: Levels | None = None
+    for position, cell in enumerate(cells, start):
+        own = None
+        if type(cell) is not Tensor or cell.requires_grad:
+            cell, own = as_array(cell.extractdata() if isinstance(cell, dlarray) else cell, argument)
+            if own is not None:
+                levels = levels or Levels(own.names, own.declared)
+                cell = levels.absorb(cell, own)
+            elif levels is not None and np.isnan(cell).all():
+                cell, own = np.full(cell.shape, MISSING), levels
+            cell = as_tensor(cell)
+        if not cell.numel():
+            raise invalid(
+                argument, "at least one element in each observation", f"shape {tuple(cell.shape)}", at=position
+            )
+        if tensors and (cell.ndim != tensors[0].ndim or (own is None) != (levels is None)):
+            got = f"{'numbers' if own is None else 'names'} of shape {tuple(cell.shape)}"
+            raise invalid(
+                argument, f"the kind and the {tensors[0].ndim} axes of the first observation", got, at=position
+            )
+        tensors.append(cell)
+    return tensors, levels
+
+
+def read_weights(value: Any, count: int, start: int = 0) -> Tensor:
+    if isinstance(value, str):
+        raise invalid("weights", "an array", brief(value), "This data has no column of that name.")
+    array, levels = as_array(value.values if isinstance(value, Listed) else value, "weights")
+    weights = as_tensor(array).cpu()
+    if levels or weights.is_complex() or weights.numel() != count or count not in weights.shape:
+        raise invalid("weights", f"one real number for each of the {count} observations", brief(value))
+    weights = weights.reshape(count).double()
+    if (bad := ~(weights.isfinite() & (weights >= 0))).any():
+        first = int(bad.nonzero()[0])
+        raise invalid("weights", "finite numbers of at least 0", weights[first].item(), at=start + first)
+    return weights

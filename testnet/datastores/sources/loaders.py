@@ -1,0 +1,110 @@
+"""What a DataLoader would read, without its faults: dropped rows, padded shards and repeats."""
+
+import copy
+from collections import Counter
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import torch
+from torch.utils import data
+
+from testnet.core.errors import TestnetError, invalid
+
+
+def _private(sampler: Any) -> Any:
+    """A copy whose iteration moves neither the caller's generator nor its counters."""
+    twin = copy.copy(sampler)
+    for name, value in getattr(sampler, "__dict__", {}).items():
+        if isinstance(value, torch.Generator):
+            setattr(twin, name, value.clone_state())
+        elif isinstance(value, data.Sampler):
+            setattr(twin, name, _private(value))
+        elif name == "drop_last":
+            twin.drop_last = False
+        elif type(value).__module__.startswith(("numpy.random", "random")):
+            setattr(twin, name, copy.deepcopy(value))
+    return twin
+
+
+def _repeats(got: object) -> TestnetError:
+    fix = "Use a loader without this sampler. To count some observations more, pass weights."
+    return invalid("data", "a sampler that gives each observation once", got, fix)
+
+
+def _indices(sampler: Any) -> tuple[range | list[Any], bool]:
+    """The sampler's indices, and whether a caller can know their order."""
+    if getattr(sampler, "replacement", False):
+        raise _repeats("one that draws with replacement")
+    if isinstance(sampler, data.DistributedSampler):
+        return range(len(sampler.dataset)), not sampler.shuffle  # type: ignore[arg-type]
+    if type(sampler) in (data.SequentialSampler, data.RandomSampler) and len(sampler) == len(sampler.data_source):
+        return range(len(sampler)), type(sampler) is data.SequentialSampler
+    if type(sampler) is data.SubsetRandomSampler:
+        return _listed(sampler.indices), False
+    indices = _listed(_private(sampler))
+    return indices, isinstance(sampler, list | tuple | range) or indices == sorted(indices)
+
+
+def _listed(indices: Iterable[Any]) -> list[Any]:
+    return [each.tolist() if hasattr(each, "tolist") else each for each in indices]
+
+
+def loader_batches(loader: data.DataLoader[Any]) -> tuple[range | list[Any], list[Any], bool]:
+    """All the indices of a loader over an indexable dataset, the same in its batches, and whether they are in order."""
+    sampler = loader.sampler if loader.batch_sampler is None else loader.batch_sampler
+    indices: range | list[Any]
+    if type(sampler) is data.BatchSampler:
+        indices, ordered = _indices(sampler.sampler)
+        batches: list[Any] = [
+            indices[start : start + sampler.batch_size] for start in range(0, len(indices), sampler.batch_size)
+        ]
+    elif loader.batch_sampler is None:
+        indices, ordered = _indices(sampler)
+        batches = list(indices)
+        indices = [index for each in batches for index in (each if isinstance(each, list) else [each])]
+    else:
+        batches = [_listed(batch) for batch in _private(sampler)]
+        indices = [index for batch in batches for index in batch]
+        ordered = indices == sorted(indices)
+    if isinstance(indices, list) and len(set(indices)) < len(indices):
+        raise _repeats(f"index {Counter(indices).most_common(1)[0][0]} more than once")
+    return indices, batches, ordered
+
+
+def twin_loader(
+    loader: data.DataLoader[Any], batches: list[Any] | None, collate: Callable[[Any], Any]
+) -> data.DataLoader[Any]:
+    """A loader of these batches with the same workers. An iterable dataset gets none: each would repeat it."""
+    generator = torch.Generator() if loader.generator is None else loader.generator.clone_state()
+    if batches is None:
+        return data.DataLoader(loader.dataset, loader.batch_size, collate_fn=collate, generator=generator)
+    sampling: dict[str, Any] = {"batch_size": None, "sampler": batches}
+    if loader.batch_sampler is not None:
+        sampling = {"batch_sampler": [list(batch) for batch in batches]}
+    return data.DataLoader(
+        loader.dataset,
+        **sampling,
+        collate_fn=collate,
+        generator=generator,
+        num_workers=loader.num_workers,
+        timeout=loader.timeout,
+        worker_init_fn=loader.worker_init_fn,
+        multiprocessing_context=loader.multiprocessing_context,
+        prefetch_factor=loader.prefetch_factor,
+    )
+
+
+def collate_if_possible(items: list[Any]) -> tuple[bool, Any]:
+    """Whether the items could be stacked, and the result. Stacked ones leave a worker much faster."""
+    try:
+        if _all_arrays(items[0]):
+            batch = data.default_collate(items)
+            return True, tuple(batch) if isinstance(batch, list) else batch
+    except (RuntimeError, TypeError, KeyError):
+        pass
+    return False, items
+
+
+def _all_arrays(item: Any) -> bool:
+    parts = item.values() if isinstance(item, dict) else item if isinstance(item, tuple) else [item]
+    return all(hasattr(part, "shape") or isinstance(part, int | float) for part in parts)

@@ -1,0 +1,93 @@
+"""From the pieces that an iterable gives to chunks of inputs and targets."""
+
+import copy
+import sys
+from collections.abc import Callable, Generator, Iterable, Mapping, Sequence
+from itertools import chain, islice
+from typing import Any
+
+from testnet.core import threads
+from testnet.core.libraries import is_instance
+from testnet.datastores.sources.items import Parts, is_batch, is_record, split_item, transposed
+from testnet.datastores.sources.needs import Needs
+from testnet.datastores.sources.tables import table_parts
+
+_CHUNK_BYTES = 4 << 20
+_CHUNK_OBSERVATIONS = 2048
+Chunks = Generator[Parts, None, None]
+
+
+def _nbytes(item: Any) -> int:
+    if isinstance(item, Mapping | tuple) or is_record(item):
+        return sum(map(_nbytes, item.values() if isinstance(item, Mapping) else item))
+    if is_instance(item, "PIL.Image", "Image"):
+        return 12 * item.width * item.height
+    return int(getattr(item, "nbytes", sys.getsizeof(item)))
+
+
+def chunk_size(item: Any) -> int:
+    return max(1, min(_CHUNK_OBSERVATIONS, _CHUNK_BYTES // max(1, _nbytes(item))))
+
+
+def rows_of(piece: Any) -> list[Any] | None:
+    """The observations of a piece that is MATLAB's cell array: a list with a record for each."""
+    is_rows = isinstance(piece, list) and piece and all(isinstance(row, tuple | Mapping) for row in piece)
+    return piece if is_rows and len({(type(row), len(row)) for row in piece}) == 1 else None
+
+
+def observation_chunks(items: Iterable[Any], needs: Needs, apart: bool = False) -> Chunks:
+    remaining, start = iter(items), 0
+    for first in remaining:
+        chunk = [first, *islice(remaining, chunk_size(first) - 1)]
+        yield split_item(transposed(chunk, start), needs, apart)
+        start += len(chunk)
+
+
+def indexed_chunks(
+    read: Callable[[Sequence[int]], list[Any]], positions: Sequence[int], needs: Needs, apart: bool, workers: int
+) -> Chunks:
+    """With several workers, `read` runs on threads, ahead of the network."""
+    if not len(positions):
+        return
+    head = read(positions[:1])
+    size = chunk_size(head[0])
+
+    def chunk(start: int) -> Parts:
+        items = read(positions[start : start + size]) if start else head
+        return split_item(transposed(items, start), needs, apart)
+
+    with threads.mapped(chunk, [0, *range(1, len(positions), size)], workers) as chunks:
+        yield from chunks
+
+
+def piece_chunks(pieces: Iterable[Any], needs: Needs, targets: Any = None, batched: bool | None = None) -> Chunks:
+    """Pieces may be tables, batches, observations or lists of observations. `targets` names a table's columns."""
+    remaining = iter(pieces)
+    try:
+        for first in remaining:
+            pieces = chain([first], remaining)
+            if is_instance(first, "pandas", "DataFrame"):
+                start = 0
+                for frame in pieces:
+                    yield table_parts(frame, targets, needs, start)
+                    start += len(frame)
+            elif not batched and rows_of(first):
+                yield from observation_chunks(chain.from_iterable(pieces), needs)
+            elif batched or is_batch(first, needs):
+                for piece in pieces:
+                    parts = split_item(piece, needs, apart=targets is not None)
+                    parts.borrowed = True
+                    yield parts
+            else:
+                yield from observation_chunks(map(_own_copy, pieces), needs)
+    finally:
+        del remaining, pieces  # a loader's workers stop with its iterator
+
+
+def _own_copy(item: Any) -> Any:
+    """Whoever made the item may fill the same memory with the next."""
+    if isinstance(item, Mapping):
+        return {key: _own_copy(value) for key, value in item.items()}
+    if is_record(item):
+        return type(item)(map(_own_copy, item)) if type(item) in (tuple, list) else tuple(map(_own_copy, item))
+    return item.clone() if hasattr(item, "clone") else copy.copy(item)

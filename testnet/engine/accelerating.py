@@ -1,0 +1,89 @@
+"""Build the faster way to call a network, and check it against the network itself."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from queue import SimpleQueue
+
+import torch
+from torch import Tensor
+
+from testnet.core import threads
+from testnet.core.batch import Batch, Key
+from testnet.engine.calling import Caller
+from testnet.engine.outputs import Output, agree, outputs_of
+from testnet.engine.trial import Copies, Trial, Watched
+from testnet.engine.tuning import Tuning, why_not_replay
+from testnet.networks.acceleration.fusion import NotReplayable
+from testnet.networks.acceleration.replay import Replay
+from testnet.networks.acceleration.routing import Routing
+from testnet.networks.runner import Forward
+
+
+class _Pool:
+    """A copy of the network for each call that is under way."""
+
+    def __init__(self, runners: Sequence[Forward]) -> None:
+        self._free: SimpleQueue[Forward] = SimpleQueue()
+        for runner in runners:
+            self._free.put(runner)
+
+    def __call__(self, inputs: Sequence[Tensor]) -> dict[Key, Tensor]:
+        runner = self._free.get()
+        try:
+            return runner(inputs)
+        finally:
+            self._free.put(runner)
+
+
+@dataclass(frozen=True)
+class Accelerator:
+    trial: Trial
+    copies: Copies
+    seen: Watched | None
+    """The recorded call, if one is to be replayed."""
+    varied: bool
+
+    def accelerate(
+        self, tuning: Tuning, batch: Batch, expected: dict[Key, Tensor], outputs: dict[Key, Output], tolerance: float
+    ) -> tuple[Tuning, Caller | None, dict[Key, Tensor]]:
+        """The first faster caller that gives the expected outputs for `batch`, and its own outputs for it."""
+        # In another order, so that nothing remembered from the recorded call can pass for right.
+        rolled = Batch(
+            {key: torch.as_tensor(each).roll(1, 0) for key, each in batch.inputs.items()},
+            {},
+            None,
+            batch.positions.roll(1),
+        )
+        while tuning.acceleration != "none":
+            try:
+                with threads.alone(tuning.workers > 1):
+                    caller = self._build(tuning, len(batch))
+                    found = {key: each.roll(-1, 0) for key, each in outputs_of(caller, rolled, outputs).items()}
+                if all(agree(found[key], expected[key], tolerance) for key in outputs):
+                    return tuning, caller, found
+                reason = f"{tuning.acceleration} gave other outputs than the model"
+            except NotReplayable as error:
+                reason = str(error)
+            except Exception as error:
+                reason = f"{tuning.acceleration} raised {type(error).__name__}: {error}"
+            method = "routing" if tuning.acceleration == "replay" else "none"
+            tuning = replace(tuning, acceleration=method, reason=reason, workers=1)
+        return tuning, None, expected
+
+    def _build(self, tuning: Tuning, count: int) -> Caller:
+        caller, runner = self.trial.eager, self.trial.runner
+        if tuning.acceleration == "routing":
+            return replace(caller, forward=Routing(runner))
+        if tuning.acceleration == "threads":
+            return replace(caller, forward=_Pool([self.copies.fresh() for _ in range(tuning.workers)]))
+        if tuning.acceleration == "compile":
+            # One shape for every call, so that it compiles once. Varying sizes need another program only at 1.
+            smallest = max(caller.smallest, min(2, count) if self.varied else count)
+            return replace(caller, forward=runner.compiled(dynamic=self.varied or None), smallest=smallest)
+        assert self.seen is not None
+        if reason := why_not_replay(self.trial, self.seen):
+            raise NotReplayable(reason)
+        tape = self.seen.tape
+        return replace(
+            caller, forward=Replay(tape), smallest=max(count, caller.smallest), copies_inputs=tape.writes_inputs
+        )
