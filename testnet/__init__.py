@@ -1,7 +1,8 @@
 """Test trained PyTorch networks in one call: ``from testnet import testnet``."""
 
-from importlib import import_module
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
+
+from testnet.core.libraries import lazy_names
 
 if TYPE_CHECKING:
     from testnet.api.predicting import minibatchpredict
@@ -41,10 +42,7 @@ _HOMES = {
 }
 
 
-def __getattr__(name: str) -> Any:
-    if name not in _HOMES:
-        raise AttributeError(f"module 'testnet' has no attribute {name!r}")
-    return getattr(import_module(f"testnet.{_HOMES[name]}"), name)
+__getattr__ = lazy_names(__name__, _HOMES)
 
 
 def __dir__() -> list[str]:

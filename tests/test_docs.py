@@ -27,5 +27,5 @@ def test_links_lead_somewhere():
 
 
 def test_the_demo_learns(capsys):
-    runpy.run_path(ROOT / "examples/digits.py")
+    runpy.run_path(str(ROOT / "examples/digits.py"))
     assert float(capsys.readouterr().out.splitlines()[-1].split()[0]) > 95

@@ -52,7 +52,8 @@ def test_perplexity_is_the_models_own_loss(side, ids):
         losses = [copy.deepcopy(net).eval()(each[None], labels=each[None]).loss * (len(each) - 1) for each in ids]
     expected = approx(math.exp(sum(losses) / (sum(LENGTHS) - len(ids))), rel=1e-4)
     batch = encoded(ids, side)
-    for data in (ids, batch, batch | {"labels": batch["input_ids"]}, datasets.Dataset.from_dict(batch)):
+    tuples = [tuple(batch.values()), torch.utils.data.TensorDataset(*batch.values()), [(each, each) for each in ids]]
+    for data in (ids, batch, batch | {"labels": batch["input_ids"]}, datasets.Dataset.from_dict(batch), *tuples):
         assert testnet(net, data, "perplexity") == expected
 
 

@@ -69,11 +69,18 @@ class Batch:
 
 
 def shapes(column: Column) -> list[torch.Size]:
-    return [each.shape for each in column] if isinstance(column, list) else [column.shape[1:]] * len(column)
+    if isinstance(column, Tensor):
+        return [column.shape[1:]] * column.shape[0]
+    # One object for each distinct shape: thousands more would set off the garbage collector.
+    distinct: dict[torch.Size, torch.Size] = {}
+    return [distinct.setdefault(shape := each.shape, shape) for each in column]
 
 
 def is_uniform(column: Column) -> bool:
-    return isinstance(column, Tensor) or len(set(shapes(column))) == 1
+    if isinstance(column, Tensor):
+        return True
+    shape = column[0].shape
+    return all(each.shape == shape for each in column)
 
 
 def stacked(column: Column) -> Column:

@@ -1,8 +1,10 @@
 """Recognise other libraries' objects without importing them, and import the optional ones."""
 
 import sys
+from collections.abc import Callable, Mapping
 from importlib import import_module
 from types import ModuleType
+from typing import Any
 
 from testnet.core.errors import TestnetError
 
@@ -22,3 +24,14 @@ def require(module: str, extra: str, purpose: str) -> ModuleType:
             f'{purpose} needs {module}. In the clone of testnet, run: pip install ".[{extra}]" '
             f"(the extra testnet-torch[{extra}])."
         ) from error
+
+
+def lazy_names(package: str, homes: Mapping[str, str]) -> Callable[[str], Any]:
+    """A package's ``__getattr__``, which loads each name from its module on first use."""
+
+    def load(name: str) -> Any:
+        if name not in homes:
+            raise AttributeError(f"module {package!r} has no attribute {name!r}")
+        return getattr(import_module(f"{package}.{homes[name]}"), name)
+
+    return load

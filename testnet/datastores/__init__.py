@@ -1,7 +1,8 @@
 """Datastores, as in MATLAB: data that is read a piece at a time, so that it may be larger than memory."""
 
-from importlib import import_module
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
+
+from testnet.core.libraries import lazy_names
 
 if TYPE_CHECKING:
     from testnet.datastores.augmented import AugmentedImageDatastore
@@ -43,7 +44,4 @@ _HOMES = {
 }
 
 
-def __getattr__(name: str) -> Any:
-    if name not in _HOMES:
-        raise AttributeError(f"module 'testnet.datastores' has no attribute {name!r}")
-    return getattr(import_module(f"testnet.datastores.{_HOMES[name]}"), name)
+__getattr__ = lazy_names(__name__, _HOMES)

@@ -16,6 +16,9 @@ from testnet.engine.tuning import Tuning
 from testnet.networks import Network
 from testnet.networks.traits import Traits
 
+MANY = 1 << 40
+"""Stands for a number of observations that has no limit, or is not known yet."""
+
 
 @dataclass(frozen=True)
 class Job:
@@ -27,8 +30,8 @@ class Job:
     options: Options
 
     @property
-    def largest_batch(self) -> int | None:
-        return min(filter(None, (self.options.mini_batch_size, self.traits.largest_batch)), default=None)
+    def largest_batch(self) -> int:
+        return min(filter(None, (self.options.mini_batch_size, self.traits.largest_batch)), default=MANY)
 
 
 @dataclass(frozen=True)

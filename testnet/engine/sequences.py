@@ -2,6 +2,8 @@
 
 from collections.abc import Hashable
 from dataclasses import dataclass, replace
+from functools import cache
+from typing import cast
 
 import torch
 from torch import Tensor
@@ -38,14 +40,14 @@ class Sequencing:
         """With the mask and the lengths that the network takes. `real` is None if all steps are."""
         if not self.auxiliary:
             return batch
-        if real is None:
-            lead, axis = next(iter(self.axes.items()))
-            real = torch.ones(len(batch), batch.inputs[lead][0].shape[axis], dtype=torch.bool, device="cpu")
         inputs = dict(batch.inputs)
+        lead, axis = next(iter(self.axes.items()))
+        count, steps = len(batch), cast(Tensor, inputs[lead]).shape[axis + 1]
         if self.mask is not None:
-            inputs[self.mask] = (~real if self.mask_marks_padding else real).to(self.mask_dtype)
+            mask = torch.ones(count, steps, dtype=torch.bool, device="cpu") if real is None else real
+            inputs[self.mask] = (~mask if self.mask_marks_padding else mask).to(self.mask_dtype)
         if self.lengths is not None:
-            inputs[self.lengths] = real.sum(1)
+            inputs[self.lengths] = torch.full([count], steps, device="cpu") if real is None else real.sum(1)
         return replace(batch, inputs=inputs)
 
 
@@ -159,11 +161,16 @@ class Window:
     def keys(self, padded: bool) -> list[Hashable]:
         """Equal for observations that can share a batch: as they are, or once padded."""
         axes = self._sequencing.axes
-        parts = [
-            [shape[: axes[key]] + shape[axes[key] + 1 :] for shape in each] if key in axes else each
-            for key, each in self._shapes.items()
-        ]
-        return list(zip(*parts, *([] if padded else [self.lengths]), strict=True))
+
+        @cache
+        def key(length: int, *sizes: torch.Size) -> Hashable:
+            others = (
+                size[: axes[name]] + size[axes[name] + 1 :] if name in axes else size
+                for name, size in zip(self._shapes, sizes, strict=True)
+            )
+            return 0 if padded else length, *others
+
+        return list(map(key, self.lengths, *self._shapes.values()))
 
     def groups(self, padded: bool) -> list[list[int]]:
         groups: dict[Hashable, list[int]] = {}

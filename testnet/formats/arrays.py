@@ -44,6 +44,9 @@ def as_array(value: Any, argument: str) -> tuple[Array, Levels | None]:
         if str(value.dtype) == "category":
             categorical = getattr(value, "array", value)
             return categorical.codes, Levels(tuple(categorical.categories.tolist()), declared=True)
+        if str(value.dtype) in ("str", "string"):
+            codes, names = value.factorize()
+            return codes, Levels(tuple(names.tolist()), declared=False)
         value = value.to_numpy()
     if isinstance(value, Tensor):
         if value.is_nested or value.layout != torch.strided:
@@ -86,7 +89,6 @@ def _code(array: NDArray[Any], argument: str) -> tuple[Array, Levels | None]:
     for item in present:
         if not isinstance(item, str | bytes):
             raise invalid(argument, "an array of numbers or of names", brief(item), "Pass one of the two.")
-    present.sort(key=_text)
     distinct.update((item, code) for code, item in enumerate(present))
     codes = np.fromiter(map(distinct.__getitem__, items), np.int32, len(items))
     return codes.reshape(array.shape), Levels(tuple(map(_text, present)), declared=False)
@@ -101,7 +103,7 @@ def as_tensor(array: Array) -> Tensor:
     if not isinstance(array, Tensor):
         if array.dtype.char in "gG":  # torch has no long double
             array = array.astype(np.float64 if array.dtype.kind == "f" else np.complex128)
-        odd_strides = any(stride < 0 or stride % array.itemsize for stride in array.strides)
+        odd_strides = not array.flags.c_contiguous and any(each < 0 or each % array.itemsize for each in array.strides)
         if odd_strides or not array.flags.writeable or not array.dtype.isnative:
             array = np.array(array, dtype=array.dtype.newbyteorder("="))
         array = torch.from_numpy(array)

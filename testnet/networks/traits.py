@@ -41,9 +41,16 @@ class Traits:
             return replace(traits, output_kind=None if network.postprocess else model.output_kind)
         if not huggingface.is_hugging_face(model):
             return traits
+        # By position, a tokenizer's outputs come in this order, whatever the model's own is.
+        own = traits.parameters
+        positional = (
+            *own.positional[:1],
+            *(name for name in ("attention_mask", "token_type_ids") if name in own.named),
+        )
+        positional = positional if len(positional) > 1 and not network.preprocess else own.positional
         return replace(
             traits,
-            parameters=replace(traits.parameters, any_keyword=False),
+            parameters=replace(traits.parameters, any_keyword=False, positional=positional),
             shifts_targets=huggingface.is_causal(model) if network.shift_targets is None else network.shift_targets,
             class_names=huggingface.class_names(model),
             mask_dtype=torch.int64,
@@ -74,7 +81,11 @@ def _parameters(network: Network, model: Callable[..., Any]) -> Parameters:
     for keyword, name in declared.items():
         if name and name not in own.named and not own.any_keyword:
             raise invalid(keyword, f"a parameter of the network: {sorted(own.named)}", repr(name))
-    masks = [name for name in sorted(own.named) if name == "attention_mask" or name.endswith("padding_mask")]
+    masks = [
+        name
+        for name in (*own.positional, *sorted(own.named))
+        if name == "attention_mask" or name.endswith("padding_mask")
+    ]
     mask = network.mask_argument or next(iter(masks), None)
     lengths = network.lengths_argument or ("lengths" if "lengths" in own.named else None)
     if network.preprocess is None:

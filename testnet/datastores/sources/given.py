@@ -81,12 +81,8 @@ def read_given(value: Any, letters: str | None, argument: str, start: int = 0, s
     option = "input_data_formats" if argument == "data" else "target_data_formats"
     listed = isinstance(value, Listed)
     value = value.values if listed else value
-    if (
-        is_instance(value, "pandas", "Series", "DataFrame")
-        and value.to_numpy().dtype == object
-        and value.size == len(value)
-    ):
-        value = value.to_numpy() if len(value) and is_array(value.to_numpy().flat[0]) else value
+    if is_instance(value, "pandas", "Series") and value.dtype == object:
+        value = value.to_numpy()
     if isinstance(value, np.ndarray) and value.dtype == object and value.size == max(value.shape, default=0) > 0:
         value = list(value.flat) if is_array(value.flat[0]) else value
     cells = isinstance(value, list) and bool(value) and is_array(value[0])
@@ -134,7 +130,9 @@ def _read_cells(cells: list[Any], argument: str, start: int) -> tuple[list[Tenso
     levels: Levels | None = None
     for position, cell in enumerate(cells, start):
         own = None
-        if type(cell) is not Tensor or cell.requires_grad:
+        if type(cell) is np.ndarray and cell.dtype.kind in "biufc":
+            cell = as_tensor(cell)
+        elif type(cell) is not Tensor or cell.requires_grad:
             cell, own = as_array(cell.extractdata() if isinstance(cell, dlarray) else cell, argument)
             if own is not None:
                 levels = levels or Levels(own.names, own.declared)

@@ -5,6 +5,8 @@ from dataclasses import dataclass, field
 from numbers import Number
 from typing import Any
 
+import torch
+
 from testnet.core.batch import Key
 from testnet.core.errors import brief, invalid
 from testnet.core.libraries import is_instance
@@ -77,7 +79,9 @@ def split_item(item: Any, needs: Needs, apart: bool) -> Parts:
     elif not is_record(item):
         parts = Parts({0: item})
     else:
-        parts = _split_sequence(list(item), needs, needs.scores and not apart and not needs.targets_optional)
+        # Where the targets may be left out, a last part of zeros and ones is a mask.
+        unlabelled = needs.targets_optional and (len(item) == 1 or _is_binary(item[-1]))
+        parts = _split_sequence(list(item), needs, needs.scores and not apart and not unlabelled)
     parts.inputs = {key: _decoded(value, needs) for key, value in parts.inputs.items()}
     return parts if needs.scores else Parts(parts.inputs)
 
@@ -145,6 +149,11 @@ def split_mapping(item: Mapping[Any, Any], needs: Needs, selective: bool, names:
 def _first(value: Any) -> Any:
     values = value.values if isinstance(value, Listed) else value
     return values[0] if isinstance(values, list | tuple) and values else values
+
+
+def _is_binary(value: Any) -> bool:
+    first = torch.as_tensor(_first(value))
+    return bool(((first == 0) | (first == 1)).all())
 
 
 def _is_text(value: Any) -> bool:

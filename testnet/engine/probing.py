@@ -1,0 +1,104 @@
+"""Learn how a network behaves by comparing a few of its calls."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+from torch import Tensor
+
+from testnet.core.batch import Batch, Key
+from testnet.core.errors import invalid
+from testnet.engine.outputs import Output, agree, describe_outputs, outputs_of, rounding_tolerance, time_major_error
+from testnet.engine.plan import Job
+from testnet.engine.samples import Samples
+from testnet.engine.sequences import Sequencing
+from testnet.engine.trial import REFUSALS, Trial
+from testnet.formats.parser import parse_formats
+from testnet.networks.origin import find_origins
+
+Outputs = dict[Key, Output]
+
+
+@dataclass(frozen=True)
+class Probe:
+    job: Job
+    sequencing: Sequencing
+    samples: Samples
+    trial: Trial
+
+    @property
+    def tolerance(self) -> float:
+        runner, dtypes = self.trial.runner, [each.dtype for each in self.trial.seen.outputs.values()]
+        return rounding_tolerance(
+            self.trial.caller.device, runner.dtype, runner.autocast and runner.autocast[1], *dtypes
+        )
+
+    def describe(self, raw: dict[Key, Tensor], count: int) -> Outputs:
+        """The outputs' layouts, from those of a call on `count` observations."""
+        trial, tape = self.trial, self.trial.seen.tape
+        formats = parse_formats(self.job.network.output_formats, list(raw), "output_formats")
+        batch_axis = next(iter(trial.caller.feeds.values())).layout.index("B")
+        alone, repeats = trial.seen.outputs, trial.caller.smallest
+        outputs = describe_outputs(raw, count, alone, repeats, formats, find_origins(tape), batch_axis)
+        if (not outputs or count == 1) and (error := time_major_error(tape, not outputs)):
+            raise error
+        if not outputs:
+            shapes = " and ".join(str(tuple(each.shape)) for each in raw.values())
+            fix = "Have the network keep the batch axis, or restore it in Network(postprocess=...)."
+            raise invalid("net", f"an output for each of {count} observations", f"shape {shapes}", fix)
+        return outputs
+
+    def is_independent(self, outputs: Outputs, first: dict[Key, Tensor], another: Callable[[], Batch]) -> bool:
+        """Whether the trial's observation has the same outputs in the first batch as alone."""
+        trial, count = self.trial, len(next(iter(first.values())))
+
+        def matches(raw: dict[Key, Tensor]) -> bool:
+            alone = {
+                key: each.observations(raw[key], trial.batch, trial.caller.smallest) for key, each in outputs.items()
+            }
+            return all(
+                agree(alone[key][0], first[key][min(count, 2) - 1], self.tolerance, first[key]) for key in outputs
+            )
+
+        watched_differs = trial.seen.tape.uses("multi_head_attention_forward")
+        if not watched_differs and not matches(trial.seen.outputs):
+            return False
+        try:
+            # State shows only after other observations have passed.
+            if trial.may_keep_state and count == 1:
+                trial.caller(another())
+            return not (watched_differs or trial.may_keep_state) or matches(trial.caller(trial.batch))
+        except REFUSALS:
+            if not trial.seen.changed_tensors:
+                raise
+            return False
+
+    def _steps(self, batch: Batch) -> int | None:
+        return next((batch.inputs[key][0].shape[axis] for key, axis in self.sequencing.axes.items()), None)
+
+    def with_time_axes(self, outputs: Outputs) -> Outputs:
+        """Find from an observation of another shape which axes of the outputs follow the inputs'."""
+        other, caller = self.samples.other, self.trial.caller
+        steps = None if self.job.traits.decodes_targets else self._steps(self.samples.alone)
+        if other is None:
+            return {key: each.with_time_by_size(steps) for key, each in outputs.items()}
+        # Twice over if that is allowed, so that the model cannot squeeze the batch axis away.
+        found = outputs_of(
+            replace(caller, smallest=max(caller.smallest, min(2, self.job.largest_batch))), other, outputs
+        )
+        other_steps = self._steps(other)
+        return {key: each.compared(tuple(found[key].shape[1:]), steps, other_steps) for key, each in outputs.items()}
+
+    def ignores_padding(self, outputs: Outputs, value: float) -> bool:
+        """Whether the most-padded sequence has its own outputs still."""
+        window, rows, caller = self.samples.window, self.samples.extremes, self.trial.caller
+        if not self.sequencing.auxiliary or window is None or rows is None or self.job.largest_batch < 2:
+            return False
+        padded, alone = window.batch(rows, value=value), window.batch(rows[1:])
+        raw = outputs_of(caller, alone, outputs)
+        expected = {key: each.real_steps(raw[key], alone, [0]) for key, each in outputs.items()}
+        try:
+            raw = outputs_of(caller, padded, outputs)
+        except REFUSALS:
+            return False
+        found = {key: each.real_steps(raw[key], padded, [1]) for key, each in outputs.items()}
+        return all(agree(found[key], expected[key], self.tolerance) for key in outputs)
