@@ -11,7 +11,7 @@ from torch.nn import functional as F
 from torch.nn.utils.rnn import pack_padded_sequence, pad_sequence
 from torch.utils.data import DataLoader
 
-from testnet import Network, TestnetError, dlarray, minibatchpredict, padsequences, testnet
+from testnet import Network, TestnetError, TestnetWarning, dlarray, minibatchpredict, padsequences, testnet
 from testnet.engine import builtin
 from tests.helpers import eager, one_hot_scores, score
 
@@ -183,6 +183,26 @@ def test_a_network_for_one_length_keeps_its_padding():
     mask = torch.arange(4) < torch.tensor([[4], [4], [2], [3], [4]])
     outputs = minibatchpredict(lambda x, attention_mask: linear(x * attention_mask), (x, mask))
     torch.testing.assert_close(outputs, eager(linear, x * mask))
+
+
+def test_an_input_that_has_the_same_size_by_chance_is_not_cut():
+    data = torch.ones(2, 3, 1), torch.ones(2, 3), torch.tensor([1, 3])
+    assert minibatchpredict(lambda x, z, lengths: z.sum(1), data).tolist() == [3, 3]
+
+
+def test_padded_inputs_with_unpadded_targets(sequences):
+    data = pad_sequence(sequences, True), torch.tensor(LENGTHS)
+    assert testnet(lambda x, lengths: x, data, [x + 1 for x in sequences], "mae") == approx(1)
+
+
+def test_sequences_that_pass_for_batches(sequences):
+    with pytest.raises(TestnetError, match="two lists"):
+        testnet(Tagger(), [(x, torch.zeros(len(x)).long()) for x in sequences], "accuracy")
+
+
+def test_left_padding_with_lengths_warns(sequences):
+    with pytest.warns(TestnetWarning, match="left"):
+        minibatchpredict(Gathering(), sequences, sequence_padding_direction="left")
 
 
 def test_declared_arguments(sequences):

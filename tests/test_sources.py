@@ -230,7 +230,9 @@ def test_generators_are_left_alone():
     assert np.random.get_state()[2] == before[2]
 
 
-@pytest.mark.parametrize("data", [td.DataLoader(X, 4, shuffle=True), Stream(), iter([X])])
+@pytest.mark.parametrize(
+    "data", [td.DataLoader(X, 4, shuffle=True), td.DataLoader(X, 4, sampler=range(299, -1, -1)), Stream(), iter([X])]
+)
 def test_targets_apart_need_a_known_order(data):
     with pytest.raises(TestnetError, match="apart"):
         testnet(nn.Identity(), data, Y, "accuracy")
@@ -269,7 +271,8 @@ def test_any_other_count_of_parts_is_an_error(extra):
 def test_a_datasets_label_names_are_matched_to_the_networks():
     data = Rows(lambda index: (one_hot_scores([2 - index % 3], 3)[0], index % 3))
     data.classes = ["a", "b", "c"]
-    assert testnet(nn.Identity(), data, "accuracy", class_names=["c", "b", "a"]) == 100
+    for whole in (data, td.ConcatDataset(td.random_split(data, [100, 200]))):
+        assert testnet(nn.Identity(), whole, "accuracy", class_names=["c", "b", "a"]) == 100
     assert (
         testnet(nn.Identity(), td.DataLoader(data, 8), AccuracyMetric(class_name="A"), class_names=["C", "B", "A"])
         == 100
@@ -318,3 +321,57 @@ def test_a_datastore_keeps_its_place():
     reader = Reader(PAIRS)
     testnet(nn.Identity(), reader, "accuracy")
     assert reader.position == 3
+
+
+def test_a_datastore_with_a_queue_keeps_its_place():
+    class Queued(Reader):
+        def reset(self):
+            self.pieces[:] = PAIRS
+
+        def hasdata(self):
+            return bool(self.pieces)
+
+        def read(self):
+            return self.pieces.pop()
+
+    reader = Queued(PAIRS[:2])
+    assert len(minibatchpredict(nn.Identity(), reader)) == 300 and len(reader.pieces) == 2
+
+
+def test_an_id_is_not_taken_for_the_input():
+    data = datasets.Dataset.from_dict({"sentence": ["good", "bad"], "label": [1, 0], "idx": [0, 1]})
+    with pytest.raises(TestnetError, match="tokenize"):
+        testnet(nn.Embedding(5, 2), data, "accuracy")
+
+
+def test_named_targets_and_columns():
+    data = datasets.Dataset.from_dict({"x": 5 * np.eye(2), "y": [0, 0]})
+    for arguments in [
+        (data, "y"),
+        (td.DataLoader(list(data), 2), "y"),
+        (data["x"], data["y"]),
+        (data.remove_columns("y"), data["y"]),
+    ]:
+        assert testnet(nn.Identity(), *arguments, "accuracy") == 50
+
+
+def test_tables_in_a_stream_agree_on_columns_and_categories():
+    frame = pd.DataFrame({"a": [0.0, 0, 5, 5], "b": [5.0, 5, 0, 0], "y": list("qqpp")})
+    halves = [frame[:2].astype({"y": "category"}), frame[2:][["b", "y", "a"]].astype({"y": "category"})]
+    assert testnet(nn.Identity(), iter(halves), "accuracy") == 100
+    with pytest.raises(TestnetError, match="categories"):
+        testnet(nn.Identity(), iter(halves), "a", "mae")
+
+
+def test_a_dataset_that_reuses_its_buffer():
+    buffer = np.zeros(1)
+
+    def item(index):
+        buffer[:] = index
+        return buffer, float(index)
+
+    class Reusing(td.IterableDataset):
+        def __iter__(self):
+            return map(item, range(9))
+
+    assert testnet(nn.Identity(), Reusing(), "mae") == testnet(nn.Identity(), td.DataLoader(Rows(item)), "mae") == 0

@@ -119,7 +119,8 @@ def test_images_reach_the_network_with_its_channels(tmp_path):
 def test_transforms_and_other_targets(tmp_path):
     root = folder(tmp_path, {"a": "red"})
     net = Network(nn.Flatten(), transform=lambda image: torch.full([1], 2.0))
-    assert minibatchpredict(net, root).tolist() == [[2]] * 3
+    for data in (root, torch.utils.data.DataLoader(torch.utils.data.Subset(ImageDatastore(root), [2, 0, 1]), 2)):
+        assert minibatchpredict(net, data).tolist() == [[2]] * 3
     own = ImageDatastore(root, transform=lambda image: torch.full([1], float(image.width)))
     assert (
         testnet(net, own, [4, 4, 4], "mae")

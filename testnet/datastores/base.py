@@ -2,6 +2,7 @@
 
 import copy
 from abc import ABC, abstractmethod
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, Self
 
@@ -64,8 +65,10 @@ class Datastore(ABC):
         """Go back to the start."""
 
     def __iter__(self) -> Iterator[Any]:
-        """Every piece from the start. It reads a shallow copy, so this datastore keeps its place."""
+        """Every piece from the start. It reads a copy with containers of its own, so this datastore keeps its place."""
         reader = copy.copy(self)
+        containers = {name: each for name, each in vars(self).items() if isinstance(each, list | dict | set | deque)}
+        vars(reader).update({name: copy.copy(each) for name, each in containers.items()})
         reader.reset()
         while reader.hasdata():
             yield reader.read()

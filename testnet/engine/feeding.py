@@ -83,7 +83,10 @@ class Feed:
 def _coding(key: Key, levels: Levels, network: Network, options: Options) -> Coding:
     categories = network.categories.get(key) if isinstance(network.categories, Mapping) else network.categories
     if categories is None and not levels.declared:
-        fix = "List the levels in the order of their codes with Network(categories=...), or pass a pandas Categorical."
+        fix = (
+            "For a categorical input, list its levels in the order of their codes with Network(categories=...). "
+            "Tokenize sentences first, and put the paths of images in an ImageDatastore."
+        )
         raise invalid("data", "numbers", f"text such as {brief(levels.names[0])}", fix)
     categories = categories or levels.names
     one_hot = len(categories) if options.categorical_input_encoding == "one-hot" else None

@@ -36,6 +36,8 @@ class Head:
     declared_names: tuple[Hashable, ...] | None
     declared_kind: str | None
     job: Job
+    sample: tuple[int, tuple[int, ...]] | None
+    """Where shapes vary: the observation that `output` is for, and the shape of its target."""
     _classes: dict[int, Classes] = field(default_factory=dict)
 
     @property
@@ -51,6 +53,8 @@ class Head:
     def layout_error(self) -> TestnetError:
         outputs = f"outputs of shape {self.output.shape} for each observation"
         got = f"shape {self.target.given_shape}"
+        if self.sample is not None:
+            got = f"shape {self.sample[1]} at observation {self.sample[0]}"
         if self.fits:
             fix = "Say which axis is which with Network(net, output_formats=...) or target_data_formats."
             return invalid("targets", f"one way to fit {outputs}", f"{got}, which fits in several", fix)
@@ -81,7 +85,7 @@ class Head:
     def awaits_names(self) -> bool:
         """Whether the order of the classes depends on labels that a stream has yet to give."""
         levels = self.target.levels
-        if levels is None or levels.declared or not levels.grows or len(self.fits) != 1:
+        if levels is None or not levels.grows or len(self.fits) != 1:
             return False
         return not self.class_names and len(levels.names) < max(self.channels, 2)
 
@@ -128,9 +132,11 @@ class Head:
         if batch.steps is None or rows is None or axis is None:
             return piece.targets
         given, own = int(batch.steps.given[rows[0]]), piece.targets.shape[axis + 1]
+        index = batch.steps.index[rows]
+        if own != given and own == int((index[0] >= 0).sum()) and self.job.options.sequence_length == "exact":
+            return piece.targets  # they came without the inputs' padding
         if own != given:
             raise invalid("targets", f"{given} steps, as in the inputs", own, at=int(piece.positions[0]))
-        index = batch.steps.index[rows]
         return take_steps(piece.targets, axis, range(len(rows)), index[index >= 0].view(len(rows), -1))
 
     def _arranged(self, piece: Piece) -> Piece:

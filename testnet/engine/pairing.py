@@ -80,7 +80,7 @@ class Heads:
                 "targets",
                 f"one for each of the outputs {self._outputs}",
                 len(targets),
-                "Or name them in a dict. If the others are inputs, list those in Network(input_names=...).",
+                "Or name them in a dict. If the others are inputs, say so with Network(input_names=) or mask_argument.",
             )
         return {find_key(key, self._outputs, "targets"): key for key in targets}
 
@@ -120,8 +120,9 @@ class Heads:
 
     def _make(self, key: Key, target_key: Key) -> Head:
         output, target, sample = self._plan.outputs[key], self._source.targets[target_key], self._plan.sample
-        if sample.steps and output.time_axis is not None:
-            # Targets have the steps that the caller gave, padding and all.
+        target_shape = tuple(sample.targets[target_key][0].shape)
+        if sample.steps and output.time_axis is not None and int(sample.steps.given[0]) in target_shape:
+            # These targets have the steps that the caller gave, padding and all.
             shape = list(output.shape)
             shape[output.time_axis] = int(sample.steps.given[0])
             output = replace(output, shape=tuple(shape))
@@ -131,9 +132,10 @@ class Heads:
         letters = output.format or "".join(
             "T" if axis == output.time_axis else "U" for axis in range(len(output.shape))
         )
-        fits = find_alignments(output.shape, letters, groups, tuple(sample.targets[target_key][0].shape), formats)
+        fits = find_alignments(output.shape, letters, groups, target_shape, formats)
+        seen = (int(sample.positions[0]), target_shape) if self._plan.varied else None
         traits = self._job.traits
         implied = traits.output_kind.get(key) if isinstance(traits.output_kind, Mapping) else traits.output_kind
         if implied:
             output = replace(output, origin=replace(output.origin, kind=implied))
-        return Head(key, target_key, output, target, fits, names, self._setting("output_kind", key), self._job)
+        return Head(key, target_key, output, target, fits, names, self._setting("output_kind", key), self._job, seen)

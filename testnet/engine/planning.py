@@ -18,6 +18,7 @@ from testnet.engine.sequences import Sequencing
 from testnet.engine.trial import REFUSALS, Copies, Watched, try_alone, watch
 from testnet.engine.tuning import Tuning, Workload, choose_tuning
 from testnet.formats.layouts import is_labelled, matlab_layouts
+from testnet.networks.tape import RECURRENT, Tape
 
 _WINDOW_BYTES = 64 << 20
 _WINDOW_OBSERVATIONS = 1 << 16
@@ -43,6 +44,11 @@ def prepare(job: Job, copies: Copies, survey: Batch, sequencing: Sequencing, in_
         if not is_labelled(field.format) and (usual := matlab_layouts(len(field.given_shape))):
             refusal.add_note(f"If the data has another layout, give it, as with input_data_formats={usual[0]!r}.")
     raise refusal
+
+
+def _reads_rows_as_steps(tape: Tape) -> bool:
+    """Whether the input goes straight into a recurrent layer, which takes a matrix for a single sequence."""
+    return any(step.name in RECURRENT and step.reads[0].root is tape.inputs[0] for step in tape.steps)
 
 
 class _Planner:
@@ -135,6 +141,12 @@ class _Planner:
     def _in_plain_batches(self, outputs: Outputs) -> Prepared:
         if error := time_major_error(self._trial.seen.tape, attention_too=True):
             raise error
+        tape = self._trial.seen.tape
+        if len(tape.inputs[0].shape) == 2 and not self._trial.may_keep_state and _reads_rows_as_steps(tape):
+            raise TestnetError(
+                "data: the network takes the rows of a batch for the steps of one sequence. If each item of the data "
+                "is one sequence, pass the sequences and the targets as two lists, or the items in a DataLoader."
+            )
         size = min(self._job.largest_batch, self._job.options.plain_batch_size)
         warn(
             "The network gives an observation another output alone than within a batch: it is stochastic, keeps "

@@ -9,13 +9,15 @@ import torch
 from torch import Tensor
 
 from testnet.core.batch import Batch, Column, Key, Steps, is_uniform, shapes, stacked
-from testnet.core.errors import invalid
+from testnet.core.errors import invalid, warn
 from testnet.core.options import Options
 from testnet.datastores.sources.source import Source
 from testnet.formats.layouts import is_labelled
 from testnet.formats.padding import gather_steps, step_index
 from testnet.networks import Network
 from testnet.networks.traits import Traits
+
+_PER_TOKEN = frozenset({"token_type_ids", "position_ids"})
 
 
 @dataclass(frozen=True)
@@ -89,11 +91,16 @@ def find_sequencing(source: Source, survey: Batch, network: Network, traits: Tra
     ):
         return Sequencing({})  # these are something else, which only the network understands
 
-    axes = {data[0]: axis}
+    axes, trims = {data[0]: axis}, options.sequence_length == "exact"
     for key in data[1:]:
-        own = _time_axis(survey.inputs[key], source.inputs[key].format)
-        if own is not None and _sizes(survey.inputs[key], own) == lengths and not str(key).startswith("decoder_"):
+        letters, name = source.inputs[key].format, parameters.name(key) or ""
+        own = _time_axis(survey.inputs[key], letters)
+        if own is None or _sizes(survey.inputs[key], own) != lengths or name.startswith("decoder_"):
+            continue
+        if len(set(lengths)) > 1 or name in _PER_TOKEN:
             axes[key] = own
+        else:
+            trims = False  # one equal size may be chance, so this input can be neither cut nor left whole
     is_sequence = (
         bool(keys) or "T" in source.inputs[data[0]].format or not is_uniform(lead) or not lead[0].is_floating_point()
     )
@@ -101,6 +108,8 @@ def find_sequencing(source: Source, survey: Batch, network: Network, traits: Tra
     def taker(name: str | None, given: Key | None, declared: str | None) -> Key | None:
         return given if given is not None else name if is_sequence or declared or name in parameters.required else None
 
+    if parameters.lengths and not parameters.mask and options.sequence_padding_direction == "left":
+        warn("Lengths cannot say that the padding is on the left. Pad on the right, unless the network expects this.")
     return Sequencing(
         axes,
         taker(parameters.mask, mask, network.mask_argument),
@@ -108,7 +117,7 @@ def find_sequencing(source: Source, survey: Batch, network: Network, traits: Tra
         traits.mask_dtype if mask is None else source.inputs[mask].dtype,
         parameters.mask_marks_padding,
         caller_pads=bool(keys),
-        trims=options.sequence_length == "exact",
+        trims=trims,
     )
 
 

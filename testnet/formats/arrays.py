@@ -34,6 +34,8 @@ class Levels:
             return codes
         known = dict(zip(self.names, range(len(self.names)), strict=True))
         table = np.array([*(known.setdefault(name, len(known)) for name in own.names), MISSING])
+        # Categoricals that each list only their own values declare no order for the whole.
+        self.declared &= len(known) == len(self.names)
         self.names = tuple(known)
         return table[codes]
 
@@ -103,7 +105,7 @@ def as_tensor(array: Array) -> Tensor:
     if not isinstance(array, Tensor):
         if array.dtype.char in "gG":  # torch has no long double
             array = array.astype(np.float64 if array.dtype.kind == "f" else np.complex128)
-        odd_strides = not array.flags.c_contiguous and any(each < 0 or each % array.itemsize for each in array.strides)
+        odd_strides = any(each < 0 or each % array.itemsize for each in array.strides)
         if odd_strides or not array.flags.writeable or not array.dtype.isnative:
             array = np.array(array, dtype=array.dtype.newbyteorder("="))
         array = torch.from_numpy(array)

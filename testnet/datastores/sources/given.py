@@ -35,6 +35,10 @@ def members(value: Any) -> dict[Key, Any]:
     return {0: value}
 
 
+def is_column(value: Any) -> bool:
+    return is_instance(value, "datasets.arrow_dataset", "Column")
+
+
 def is_array(value: Any) -> bool:
     """Whether it has at least one axis."""
     return isinstance(value, list | tuple | range) or len(getattr(value, "shape", ())) > 0
@@ -81,6 +85,8 @@ def read_given(value: Any, letters: str | None, argument: str, start: int = 0, s
     option = "input_data_formats" if argument == "data" else "target_data_formats"
     listed = isinstance(value, Listed)
     value = value.values if listed else value
+    if is_column(value):
+        value = value[:]
     if is_instance(value, "pandas", "Series") and value.dtype == object:
         value = value.to_numpy()
     if isinstance(value, np.ndarray) and value.dtype == object and value.size == max(value.shape, default=0) > 0:

@@ -51,6 +51,8 @@ def transposed(items: Sequence[Any], start: int, top: bool = True) -> Any:
 
 def is_batch(item: Any, needs: Needs) -> bool:
     """For an item that could be either: whether it holds several observations, and not one."""
+    if isinstance(item, Mapping) and not all(map(is_array, item.values())):
+        return False
     parts = split_item(item, needs, apart=False)
     values = [*parts.inputs.values(), *parts.targets.values()]
     if not all(map(is_array, values)):
@@ -75,7 +77,7 @@ def is_batch(item: Any, needs: Needs) -> bool:
 def split_item(item: Any, needs: Needs, apart: bool) -> Parts:
     """With `apart`, the caller has passed the targets separately."""
     if isinstance(item, Mapping):
-        parts = split_mapping(item, needs, selective=True)
+        parts = split_mapping(item, needs, selective=True, names=needs.target_keys)
     elif not is_record(item):
         parts = Parts({0: item})
     else:
@@ -129,13 +131,16 @@ def split_mapping(item: Mapping[Any, Any], needs: Needs, selective: bool, names:
     else:
         others = [key for key in values if key not in named]
         if selective and len(others) > 1:
-            others = [key for key in others if not _is_text(values[key])] or others
+            others = [key for key in others if _holds_arrays(values[key])] or others
         if len(others) == 1 and (parameters.positional or parameters.any_positional):
             inputs = {0: values[others[0]], **named}
-        elif parameters.any_keyword:
+        elif parameters.any_keyword and not any(isinstance(_first(values[key]), str) for key in others):
             inputs = {key: values[key] for key in others} | named
         else:
-            fix = "Name the entries after the parameters of forward, or list them in Network(input_names=...)."
+            fix = (
+                "Name the inputs after the parameters of forward, or list them in Network(input_names=...); tokenize "
+                "any text. Call the target 'label', or name it with targets=."
+            )
             raise invalid("data", f"the network's inputs {list(parameters.positional[:6])}", brief(list(values)), fix)
     # The first input leads: it is the one whose layout and time steps the others follow.
     order = sorted(
@@ -156,8 +161,14 @@ def _is_binary(value: Any) -> bool:
     return bool(((first == 0) | (first == 1)).all())
 
 
-def _is_text(value: Any) -> bool:
-    return isinstance(_first(value), str)
+def _holds_arrays(value: Any) -> bool:
+    """Whether each observation is an array or an image. A number beside other entries may be just an id."""
+    if isinstance(value, Listed | list | tuple):
+        first = _first(value)
+        if first is not getattr(value, "values", value):
+            return (is_array(first) and not isinstance(_first(first), str)) or is_instance(first, "PIL.Image", "Image")
+        value = first
+    return len(getattr(value, "shape", ())) > 1
 
 
 def _decoded(value: Any, needs: Needs) -> Any:

@@ -42,7 +42,7 @@ def _indices(sampler: Any) -> tuple[range | list[Any], bool]:
     if type(sampler) is data.SubsetRandomSampler:
         return _listed(sampler.indices), False
     indices = _listed(_private(sampler))
-    return indices, isinstance(sampler, list | tuple | range) or indices == sorted(indices)
+    return indices, indices == sorted(indices)
 
 
 def _listed(indices: Iterable[Any]) -> list[Any]:

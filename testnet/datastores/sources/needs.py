@@ -25,6 +25,8 @@ class Needs:
     categories: Any
     image_channels: Callable[[], int | None]
     image_transform: Callable[[], Callable[[Any], Any] | None]
+    target_keys: tuple[str, ...] = ()
+    """The entries of dict items that the caller has named as the targets."""
 
     def name_inputs(self, inputs: dict[Key, Any]) -> dict[Key, Any]:
         """The inputs under the declared names, in the declared order."""

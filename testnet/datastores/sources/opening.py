@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Hashable, Iterable, Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -11,15 +12,15 @@ from torch.utils import data as torchdata
 
 from testnet.core.errors import TestnetError, brief, invalid
 from testnet.core.libraries import is_instance
-from testnet.datastores.base import Datastore
+from testnet.datastores.base import Datastore, IndexableDatastore
 from testnet.datastores.queue import MinibatchQueue
 from testnet.datastores.sources import loaders
 from testnet.datastores.sources.arrays import ArraySource
-from testnet.datastores.sources.given import Listed, members
+from testnet.datastores.sources.given import Listed, is_column, members
 from testnet.datastores.sources.items import TARGET_KEYS, Parts, array_parts, split_item, transposed
 from testnet.datastores.sources.needs import Needs
 from testnet.datastores.sources.paths import open_file
-from testnet.datastores.sources.pieces import Chunks, indexed_chunks, observation_chunks, piece_chunks
+from testnet.datastores.sources.pieces import Chunks, indexed_chunks, observation_chunks, own_copy, piece_chunks
 from testnet.datastores.sources.source import Source
 from testnet.datastores.sources.stream import StreamSource
 from testnet.datastores.sources.tables import table_parts
@@ -34,6 +35,12 @@ def open_source(data: Any, targets: Any, needs: Needs) -> Source:
         data = ImageDatastore(data)
     if is_instance(data, "pandas", "DataFrame"):
         return ArraySource(table_parts(data, targets, needs), needs)
+    if (
+        isinstance(targets, str)
+        and not isinstance(data, Mapping)
+        and not is_instance(data, "testnet.datastores.tabular_text", "TabularTextDatastore")
+    ):
+        needs, targets = replace(needs, target_keys=(targets,)), None
     if isinstance(data, torchdata.DataLoader):
         return _open_loader(data, targets, needs)
     if isinstance(data, MinibatchQueue):
@@ -43,7 +50,7 @@ def open_source(data: Any, targets: Any, needs: Needs) -> Source:
     if isinstance(data, Datastore):
         return _open_datastore(data.for_network(needs.image_channels(), needs.image_transform), targets, needs)
     if isinstance(data, torchdata.IterableDataset) or is_instance(data, "datasets", "IterableDataset"):
-        return _named(_streamed(observation_chunks(data, needs), targets, needs), data)
+        return _named(_streamed(observation_chunks(map(own_copy, data), needs), targets, needs), data, needs)
     if _is_in_memory(data, targets):
         return ArraySource(array_parts(data, targets, needs), needs)
     if hasattr(data, "__len__") and hasattr(data, "__getitem__") and not isinstance(data, Sequence):
@@ -63,7 +70,12 @@ def _is_in_memory(data: Any, targets: Any) -> bool:
         return not (
             is_item or (isinstance(first, list) and first and isinstance(first[0], torch.Tensor) and first[0].ndim)
         )
-    return isinstance(data, list | tuple | range | Mapping) or hasattr(data, "__array__") or hasattr(data, "finddim")
+    return (
+        isinstance(data, list | tuple | range | Mapping)
+        or is_column(data)
+        or hasattr(data, "__array__")
+        or hasattr(data, "finddim")
+    )
 
 
 def _weights_apart(needs: Needs) -> Any:
@@ -100,14 +112,15 @@ def _open_datastore(store: Any, targets: Any, needs: Needs) -> Source:
     if store.is_indexable:
         if targets is None and needs.scores and is_instance(store, "testnet.datastores.images", "ImageDatastore"):
             targets = None if store.labels is None else Listed(store.labels)
-        read = partial(_read_items, store)
+
+        def read(positions: Sequence[int]) -> list[Any]:
+            return [store[position] for position in positions]
+
         chunks = indexed_chunks(
             read, range(len(store)), needs, targets is not None, torch.get_num_threads() * store.decodes
         )
         source: Source = StreamSource(chunks, needs, len(store), targets, _weights_apart(needs))
-    elif isinstance(targets, str | int) or (
-        isinstance(targets, list) and all(isinstance(each, str) for each in targets) and hasattr(store, "locate")
-    ):
+    elif is_instance(store, "testnet.datastores.tabular_text", "TabularTextDatastore") and _names_columns(targets):
         source = _streamed(piece_chunks(store, needs, targets), None, needs)
     else:
         source = _streamed(piece_chunks(store, needs), targets, needs)
@@ -117,7 +130,7 @@ def _open_datastore(store: Any, targets: Any, needs: Needs) -> Source:
 
 def _read_items(dataset: Any, positions: Sequence[int]) -> list[Any]:
     several = getattr(dataset, "__getitems__", None)
-    return several(list(positions)) if several else [dataset[position] for position in positions]
+    return several(list(positions)) if several else [own_copy(dataset[position]) for position in positions]
 
 
 def _open_dataset(dataset: Any, positions: Sequence[int], targets: Any, needs: Needs) -> Source:
@@ -125,12 +138,8 @@ def _open_dataset(dataset: Any, positions: Sequence[int], targets: Any, needs: N
         indices = dataset.indices.tolist() if hasattr(dataset.indices, "tolist") else dataset.indices
         whole = positions == range(len(indices))
         dataset, positions = dataset.dataset, indices if whole else [indices[position] for position in positions]
-    if isinstance(targets, str) and is_instance(dataset, "datasets", "Dataset"):
-        if targets not in dataset.column_names:
-            raise invalid("targets", f"one of the columns {dataset.column_names}", brief(targets))
-        others = [key for key in TARGET_KEYS if key in dataset.column_names and key != targets]
-        dataset = dataset.remove_columns(others)
-        dataset, targets = dataset if targets in TARGET_KEYS else dataset.rename_column(targets, "labels"), None
+    if isinstance(dataset, IndexableDatastore):
+        return open_source(dataset.subset(positions), targets, needs)
     apart = targets is not None
     if type(dataset) is not torchdata.TensorDataset:
         # Only of these is it known that several threads may read them at once.
@@ -145,7 +154,7 @@ def _open_dataset(dataset: Any, positions: Sequence[int], targets: Any, needs: N
         batches = (dataset[rows] for rows in torch.tensor(positions, dtype=torch.int64).split(size))
         chunks = (split_item(tuple(map(Listed, batch)), needs, apart) for batch in batches)
     source = _named(
-        StreamSource(chunks, needs, len(positions), targets, _weights_apart(needs)), None if apart else dataset
+        StreamSource(chunks, needs, len(positions), targets, _weights_apart(needs)), None if apart else dataset, needs
     )
     if is_instance(dataset, "torchvision.datasets.folder", "DatasetFolder"):
         source.locate = lambda position: dataset.samples[positions[position]][0]
@@ -160,15 +169,15 @@ def _open_loader(loader: torchdata.DataLoader[Any], targets: Any, needs: Needs) 
         chunks = piece_chunks(
             loaders.twin_loader(loader, None, loader.collate_fn), needs, batched=loader.batch_size is not None or None
         )
-        return _as_they_come(_named(_streamed(chunks, targets, needs), dataset))
+        return _as_they_come(_named(_streamed(chunks, targets, needs), dataset, needs))
     positions, batches, ordered = loaders.loader_batches(loader)
     if not ordered:
-        _refuse_apart(targets, needs, "is shuffled")
-    if plain and (not loader.num_workers or type(dataset) is torchdata.TensorDataset):
+        _refuse_apart(targets, needs, "is shuffled or reordered")
+    if plain and (not loader.num_workers or isinstance(_innermost(dataset), torchdata.TensorDataset | Datastore)):
         return _open_dataset(dataset, positions, targets, needs)
     twin = loaders.twin_loader(loader, batches, loaders.collate_if_possible if plain else loader.collate_fn)
     if loader.batch_sampler is None:
-        return _named(_streamed(piece_chunks(twin, needs), targets, needs), dataset)
+        return _named(_streamed(piece_chunks(twin, needs), targets, needs), dataset, needs)
     chunks = (
         _collated_chunks(twin, needs, targets is not None)
         if plain
@@ -176,7 +185,7 @@ def _open_loader(loader: torchdata.DataLoader[Any], targets: Any, needs: Needs) 
     )
     source = StreamSource(chunks, needs, len(positions), targets, _weights_apart(needs))
     source.resizable = plain
-    return _named(source, dataset if targets is None else None)
+    return _named(source, dataset if targets is None else None, needs)
 
 
 def _collated_chunks(loader: Iterable[tuple[bool, Any]], needs: Needs, apart: bool) -> Chunks:
@@ -190,16 +199,35 @@ def _collated_chunks(loader: Iterable[tuple[bool, Any]], needs: Needs, apart: bo
         yield split_item(batch, needs, apart)
 
 
-def _named(source: Source, dataset: Any) -> Source:
-    source.label_names = _label_names(dataset)
+def _names_columns(targets: Any) -> bool:
+    return isinstance(targets, str | int) or (
+        isinstance(targets, list) and all(isinstance(each, str) for each in targets)
+    )
+
+
+def _innermost(dataset: Any) -> Any:
+    return _innermost(dataset.dataset) if isinstance(dataset, torchdata.Subset) else dataset
+
+
+def _named(source: Source, dataset: Any, needs: Needs) -> Source:
+    try:
+        source.label_names = _label_names(dataset, needs.target_keys or TARGET_KEYS)
+    except TestnetError:
+        source.close()
+        raise
     return source
 
 
-def _label_names(dataset: Any) -> tuple[Hashable, ...] | None:
-    while isinstance(dataset, torchdata.Subset):
-        dataset = dataset.dataset
+def _label_names(dataset: Any, keys: Sequence[str]) -> tuple[Hashable, ...] | None:
+    dataset = _innermost(dataset)
+    if isinstance(dataset, torchdata.ConcatDataset):
+        parts = {_label_names(part, keys) for part in dataset.datasets}
+        if len(parts) > 1 and None not in parts:
+            got = " and ".join(map(brief, parts))
+            raise invalid("data", "parts that number their classes alike", got, "Give every part all the classes.")
+        return parts.pop() if len(parts) == 1 else None
     names = getattr(dataset, "classes", None) if getattr(dataset, "target_transform", None) is None else None
     if is_instance(dataset, "datasets", "Dataset", "IterableDataset"):
-        feature = next((dataset.features[key] for key in TARGET_KEYS if key in (dataset.features or ())), None)
+        feature = next((dataset.features[key] for key in keys if key in (dataset.features or ())), None)
         names = getattr(getattr(feature, "feature", feature), "names", None)
     return tuple(names) if isinstance(names, list | tuple) and names else None

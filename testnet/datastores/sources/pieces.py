@@ -7,6 +7,7 @@ from itertools import chain, islice
 from typing import Any
 
 from testnet.core import threads
+from testnet.core.errors import brief, invalid
 from testnet.core.libraries import is_instance
 from testnet.datastores.sources.items import Parts, is_batch, is_record, split_item, transposed
 from testnet.datastores.sources.needs import Needs
@@ -67,9 +68,15 @@ def piece_chunks(pieces: Iterable[Any], needs: Needs, targets: Any = None, batch
         for first in remaining:
             pieces = chain([first], remaining)
             if is_instance(first, "pandas", "DataFrame"):
-                start = 0
+                start, named = 0, list(needs.target_keys) or targets
+                coded: dict[Any, Any] = {}
                 for frame in pieces:
-                    yield table_parts(frame, targets, needs, start)
+                    if set(frame.columns) != set(first.columns):
+                        expected = f"the columns {brief(list(first.columns))} in every table"
+                        raise invalid("data", expected, brief(list(frame.columns)), at=start)
+                    yield table_parts(
+                        frame[first.columns] if first.columns.is_unique else frame, named, needs, start, coded
+                    )
                     start += len(frame)
             elif not batched and rows_of(first):
                 yield from observation_chunks(chain.from_iterable(pieces), needs)
@@ -79,15 +86,17 @@ def piece_chunks(pieces: Iterable[Any], needs: Needs, targets: Any = None, batch
                     parts.borrowed = True
                     yield parts
             else:
-                yield from observation_chunks(map(_own_copy, pieces), needs)
+                yield from observation_chunks(map(own_copy, pieces), needs)
     finally:
         del remaining, pieces  # a loader's workers stop with its iterator
 
 
-def _own_copy(item: Any) -> Any:
+def own_copy(item: Any) -> Any:
     """Whoever made the item may fill the same memory with the next."""
     if isinstance(item, Mapping):
-        return {key: _own_copy(value) for key, value in item.items()}
+        return {key: own_copy(value) for key, value in item.items()}
     if is_record(item):
-        return type(item)(map(_own_copy, item)) if type(item) in (tuple, list) else tuple(map(_own_copy, item))
+        return list(map(own_copy, item)) if isinstance(item, list) else tuple(map(own_copy, item))
+    if isinstance(item, list) or is_instance(item, "PIL.Image", "Image"):
+        return item
     return item.clone() if hasattr(item, "clone") else copy.copy(item)

@@ -61,8 +61,10 @@ def _target_parts(frame: "pd.DataFrame", targets: Any) -> tuple[dict[Any, Any], 
     return values, taken
 
 
-def table_parts(frame: "pd.DataFrame", targets: Any, needs: Needs, start: int = 0) -> Parts:
-    """`start` is the position in the data of the frame's first row."""
+def table_parts(
+    frame: "pd.DataFrame", targets: Any, needs: Needs, start: int = 0, coded: dict[Any, Any] | None = None
+) -> Parts:
+    """`start` is the position in the data of the frame's first row. `coded` keeps the levels of a stream's columns."""
     if frame.empty:
         raise invalid("data", "at least one observation", f"an empty table of shape {frame.shape}")
     if not frame.columns.is_unique:
@@ -85,9 +87,14 @@ def table_parts(frame: "pd.DataFrame", targets: Any, needs: Needs, start: int = 
         wanted, taken = {0: frame[spare[-1]]}, [*taken, spare[-1]]
     if leaked := [column for column in declared if column in taken]:
         raise invalid("feature_names", "no target or weight among them", brief(leaked[0]))
-    features = declared or [column for column in frame.columns if column not in taken]
+    features: list[Any] = declared or [column for column in frame.columns if column not in taken]
     if not features:
         raise invalid("data", "at least one feature column", f"only {brief(taken)}")
+    for name in features if coded is not None else ():
+        levels = list(frame[name].cat.categories) if str(frame.dtypes[name]) == "category" else None
+        if coded is not None and coded.setdefault(name, levels) != levels and name not in (needs.categories or ()):
+            fix = "List them all in Network(categories=...)."
+            raise invalid(f"column {name!r}", f"the categories {brief(coded[name])} in every table", brief(levels), fix)
     return Parts({0: _features(frame, features, needs, start)}, wanted, weights)
 
 
