@@ -256,6 +256,24 @@ def test_recurrent_networks_run_on_every_core(always_tuned, plans):
     assert plans().tuning.acceleration == ("threads" if torch.get_num_threads() > 1 else "routing")
 
 
+@pytest.mark.parametrize("options", [{}, {"num_layers": 2, "bidirectional": True}, {"bias": False, "proj_size": 2}])
+@pytest.mark.parametrize("part", ["steps", "hidden", "cell"])
+@pytest.mark.filterwarnings("ignore:LSTM with projections")
+def test_packed_lstms(options, part, always_tuned, plans):
+    class Net(Packing):
+        def forward(self, x, lengths):
+            steps, (hidden, cell) = self.lstm(pack_padded_sequence(x, lengths, True))
+            if part == "steps":
+                return nn.utils.rnn.pad_packed_sequence(steps, True)[0]
+            return (hidden if part == "hidden" else cell).transpose(0, 1)
+
+    net, sequences = Net(), [torch.randn(length % 20 + 1, 3) for length in range(60)]
+    net.lstm = nn.LSTM(3, 4, **options)
+    outputs = minibatchpredict(net, sequences, mini_batch_size=8, execution_environment="cpu")
+    torch.testing.assert_close(list(outputs), alone(net, sequences))
+    assert plans().tuning.acceleration != "none" and (plans().batching.padding is None) == (part == "cell")
+
+
 def test_many_lengths_compile_a_few_times(plans):
     from torch._dynamo.utils import counters
 

@@ -170,10 +170,9 @@ def test_every_source_gives_the_same_values(name, tmp_path):
         loss,
     ]
     arguments = SOURCES[name](tmp_path)
-    threads = threading.active_count()
     assert testnet(net, *arguments, ["accuracy", "auc", "crossentropy", F.cross_entropy]) == approx(expected, rel=1e-5)
     assert not multiprocessing.active_children()
-    assert "workers" in name or threading.active_count() <= threads
+    assert not [thread for thread in threading.enumerate() if thread.name.startswith("testnet")]
 
 
 @pytest.mark.parametrize(

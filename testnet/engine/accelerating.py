@@ -8,12 +8,13 @@ import torch
 from torch import Tensor
 
 from testnet.core import threads
-from testnet.core.batch import Batch, Key
+from testnet.core.batch import Batch, Column, Key
 from testnet.engine.calling import Caller
 from testnet.engine.outputs import Output, agree, outputs_of
 from testnet.engine.trial import Copies, Trial, Watched
 from testnet.engine.tuning import Tuning, why_not_replay
 from testnet.networks.acceleration.fusion import NotReplayable
+from testnet.networks.acceleration.recurrent import can_unpack
 from testnet.networks.acceleration.replay import Replay
 from testnet.networks.acceleration.routing import Routing
 from testnet.networks.runner import Forward
@@ -47,18 +48,15 @@ class Accelerator:
         self, tuning: Tuning, batch: Batch, expected: dict[Key, Tensor], outputs: dict[Key, Output], tolerance: float
     ) -> tuple[Tuning, Caller | None, dict[Key, Tensor]]:
         """The first faster caller that gives the expected outputs for `batch`, and its own outputs for it."""
-        # In another order, so that nothing remembered from the recorded call can pass for right.
-        rolled = Batch(
-            {key: torch.as_tensor(each).roll(1, 0) for key, each in batch.inputs.items()},
-            {},
-            None,
-            batch.positions.roll(1),
-        )
+        # In another order, so that nothing remembered from a recorded call can pass for right.
+        shift = int(self.seen is not None)
+        inputs: dict[Key, Column] = {key: torch.as_tensor(each).roll(shift, 0) for key, each in batch.inputs.items()}
+        rolled = Batch(inputs, {}, None, batch.positions.roll(shift))
         while tuning.acceleration != "none":
             try:
                 with threads.alone(tuning.workers > 1):
                     caller = self._build(tuning, len(batch))
-                    found = {key: each.roll(-1, 0) for key, each in outputs_of(caller, rolled, outputs).items()}
+                    found = {key: each.roll(-shift, 0) for key, each in outputs_of(caller, rolled, outputs).items()}
                 if all(agree(found[key], expected[key], tolerance) for key in outputs):
                     return tuning, caller, found
                 reason = f"{tuning.acceleration} gave other outputs than the model"
@@ -72,10 +70,12 @@ class Accelerator:
 
     def _build(self, tuning: Tuning, count: int) -> Caller:
         caller, runner = self.trial.eager, self.trial.runner
+        unpacks = can_unpack(self.trial.seen.tape)
         if tuning.acceleration == "routing":
-            return replace(caller, forward=Routing(runner))
+            return replace(caller, forward=Routing(runner, unpacks))
         if tuning.acceleration == "threads":
-            return replace(caller, forward=_Pool([self.copies.fresh() for _ in range(tuning.workers)]))
+            runners = [self.copies.fresh() for _ in range(tuning.workers)]
+            return replace(caller, forward=_Pool([Routing(each, unpacks) if unpacks else each for each in runners]))
         if tuning.acceleration == "compile":
             # One shape for every call, so that it compiles once. Varying sizes need another program only at 1.
             smallest = max(caller.smallest, min(2, count) if self.varied else count)

@@ -18,6 +18,7 @@ from testnet.engine.sequences import Sequencing
 from testnet.engine.trial import REFUSALS, Copies, Watched, try_alone, watch
 from testnet.engine.tuning import Tuning, Workload, choose_tuning
 from testnet.formats.layouts import is_labelled, matlab_layouts
+from testnet.networks.acceleration.recurrent import can_unpack
 from testnet.networks.tape import RECURRENT, Tape
 
 _WINDOW_BYTES = 64 << 20
@@ -80,6 +81,9 @@ class _Planner:
             return self._in_plain_batches(outputs)
         outputs = probe.with_time_axes(outputs)
         batching = self._batching(outputs, survey, in_order)
+        value = self._job.traits.pad_token or 0
+        if self._gains_from_padding(batching) and (padded := probe.padded_call(outputs, value)):
+            batching, (batch, first) = replace(batching, padding="longest", value=value), padded
         accelerator = Accelerator(trial, self._copies, seen, self._varied)
         tuning, fast, first = accelerator.accelerate(self._tuning, batch, first, outputs, probe.tolerance)
         if self._job.options.acceleration == "compile" and fast is None:
@@ -132,11 +136,13 @@ class _Planner:
             return batching
         # Smaller observations than the trial's make larger batches, where the tape shows what they cost.
         most = min(self._job.largest_batch, 8 * size if tape.steps else size)
-        batching = replace(batching, size=most, elements=size * self._probe.samples.elements)
-        value = self._job.traits.pad_token or 0
-        # Torch runs packed sequences much faster when they are of one length.
-        pads = not tape.uses("_pack_padded_sequence") and self._probe.ignores_padding(outputs, value)
-        return replace(batching, padding="longest", value=value) if pads else batching
+        return replace(batching, size=most, elements=size * self._probe.samples.elements)
+
+    def _gains_from_padding(self, batching: Batching) -> bool:
+        """Torch's own layers run packed sequences much faster when they are of one length."""
+        tape = self._trial.seen.tape
+        unpacked = self._tuning.acceleration != "none" and can_unpack(tape)
+        return batching.elements is not None and (unpacked or not tape.uses("_pack_padded_sequence"))
 
     def _in_plain_batches(self, outputs: Outputs) -> Prepared:
         if error := time_major_error(self._trial.seen.tape, attention_too=True):

@@ -88,17 +88,19 @@ class Probe:
         other_steps = self._steps(other)
         return {key: each.compared(tuple(found[key].shape[1:]), steps, other_steps) for key, each in outputs.items()}
 
-    def ignores_padding(self, outputs: Outputs, value: float) -> bool:
-        """Whether the most-padded sequence has its own outputs still."""
+    def padded_call(self, outputs: Outputs, value: float) -> tuple[Batch, dict[Key, Tensor]] | None:
+        """A padded batch and its outputs, if its most-padded sequence has the same as alone."""
         window, rows, caller = self.samples.window, self.samples.extremes, self.trial.caller
         if not self.sequencing.auxiliary or window is None or rows is None or self.job.largest_batch < 2:
-            return False
+            return None
         padded, alone = window.batch(rows, value=value), window.batch(rows[1:])
         raw = outputs_of(caller, alone, outputs)
         expected = {key: each.real_steps(raw[key], alone, [0]) for key, each in outputs.items()}
         try:
             raw = outputs_of(caller, padded, outputs)
         except REFUSALS:
-            return False
+            return None
         found = {key: each.real_steps(raw[key], padded, [1]) for key, each in outputs.items()}
-        return all(agree(found[key], expected[key], self.tolerance) for key in outputs)
+        if not all(agree(found[key], expected[key], self.tolerance) for key in outputs):
+            return None
+        return padded, {key: each.clone() for key, each in raw.items()}

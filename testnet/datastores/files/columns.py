@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from testnet.core.errors import TestnetError, brief
-from testnet.datastores.files.cells import MISSING, TRUTHS, find_decimal, grouping, number
+from testnet.datastores.files.cells import MISSING, TRUTHS, find_decimal, grouping, is_number, number
 
 Locate = Callable[[int], str]
 _HEAD = 64
@@ -88,6 +88,12 @@ def guess_type(cells: Sequence[str], decimal: str | None) -> Any:
     """The Arrow type to parse a column as, if it goes on as it starts: plain numbers, or else text."""
     numbers = _cast(pa.array([cell for cell in cells if cell], pa.string()), None) if any(cells) else None
     return pa.string() if numbers is None or (decimal == "," and numbers.type != pa.int64()) else numbers.type
+
+
+def is_all_words(cells: Sequence[str]) -> bool:
+    return all(
+        cell[:1].isalpha() and cell.lower() not in (*MISSING, *TRUTHS) and not is_number(cell) for cell in set(cells)
+    )
 
 
 def _is_text(coded: Any, numeric: Any, words: Any) -> bool:

@@ -15,7 +15,7 @@ import pyarrow.csv
 
 from testnet.core.errors import TestnetError, brief, invalid
 from testnet.datastores.files.cells import find_decimal
-from testnet.datastores.files.columns import Converter, guess_type
+from testnet.datastores.files.columns import Converter, guess_type, is_all_words
 from testnet.datastores.files.dialect import find_dialect, find_encoding, split_hint
 from testnet.datastores.files.guards import reading
 from testnet.datastores.files.layout import find_layout
@@ -42,6 +42,8 @@ class DelimitedFile:
             if not rows:
                 raise TestnetError(f"{path}: the file is empty but for spaces and separators.")
             self.layout = find_layout(rows, options.header, self._place)
+        # Arrow is faster without. A line break in a later value then splits a row, which fails and is read again.
+        self._may_break_lines = any('"' in line for line in lines[1:]) or self.layout.width < 2
         first, width = self.layout.first_line, self.layout.width
         self._sample = [row.cells for row in rows if row.line >= first and len(row.cells) == width]
 
@@ -49,6 +51,9 @@ class DelimitedFile:
         """All the rows. Numbers are parsed directly, which is fastest, unless a later row breaks the pattern."""
         converter.decimal = converter.decimal or find_decimal(chain.from_iterable(self._sample[:20]))
         types = [guess_type([row[at] for row in self._sample], converter.decimal) for at in range(self.layout.width)]
+        for at, name in self.layout.names.items():
+            if len(self._sample) > SAMPLE_ROWS // 2 and is_all_words([row[at] for row in self._sample]):
+                converter.types.setdefault(name, pa.string())
         with reading(self.path, "delimited text"):
             try:
                 cells = self._named_cells(pa.csv.read_csv(self.path, **self._arrow_options(types)))
@@ -120,7 +125,7 @@ class DelimitedFile:
                 column_names=list(columns), skip_rows=skipped, encoding=self.encoding, block_size=_BLOCK_BYTES
             ),
             "parse_options": pa.csv.ParseOptions(
-                delimiter=delimiter, quote_char=self.dialect.quoted and '"', newlines_in_values=True
+                delimiter=delimiter, quote_char=self.dialect.quoted and '"', newlines_in_values=self._may_break_lines
             ),
             "convert_options": pa.csv.ConvertOptions(column_types=columns, null_values=[""]),
         }

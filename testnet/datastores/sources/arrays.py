@@ -13,6 +13,8 @@ from testnet.datastores.sources.needs import Needs
 from testnet.datastores.sources.slots import Slots, read_inputs, read_targets
 from testnet.datastores.sources.source import SURVEY_BYTES, SURVEY_OBSERVATIONS, Source
 
+_LIST_SAMPLE = 512
+
 
 class ArraySource(Source):
     """Reads by slicing, so no array is ever copied whole."""
@@ -48,8 +50,10 @@ class ArraySource(Source):
 
     def _survey(self) -> Batch:
         arrays = [each for each in (*self._inputs.values(), *self._targets.values()) if not isinstance(each, list)]
-        if not any(each.ndim > 1 for each in arrays):
-            return self._read(0, self.count if len(arrays) < len(self._inputs) + len(self._targets) else 2)
+        if len(arrays) < len(self._inputs) + len(self._targets) and all(each.ndim == 1 for each in arrays):
+            # From all over the lists, which may be sorted.
+            step = math.ceil(self.count / _LIST_SAMPLE)
+            return self._read(0, self.count)[[*range(min(2, self.count)), *range(2, self.count, step)]]
         size = sum(math.prod(each.shape[1:]) * each.itemsize for each in arrays)
         return self._read(0, min(SURVEY_OBSERVATIONS, max(2, SURVEY_BYTES // size)))
 

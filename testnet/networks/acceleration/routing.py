@@ -12,6 +12,7 @@ from torch.overrides import TorchFunctionMode
 
 from testnet.core.batch import Key
 from testnet.networks.acceleration import kernels
+from testnet.networks.acceleration.recurrent import packed_lstm
 from testnet.networks.copying import is_plain
 from testnet.networks.runner import Runner
 
@@ -19,9 +20,9 @@ _CONVOLUTIONS = (torch.conv1d, torch.conv2d, torch.conv3d)
 
 
 class Routing(TorchFunctionMode):
-    def __init__(self, runner: Runner) -> None:
+    def __init__(self, runner: Runner, unpacks: bool) -> None:
         super().__init__()
-        self._runner = runner
+        self._runner, self._unpacks = runner, unpacks
         self._own = {id(tensor) for tensor in runner.tensors if tensor.dtype == torch.float32 and is_plain(tensor)}
         self._kernels: dict[Any, Callable[[Tensor], Tensor] | None] = {}
 
@@ -33,6 +34,8 @@ class Routing(TorchFunctionMode):
         if (func is torch.nn.functional.linear or func in _CONVOLUTIONS) and not kwargs:
             if kernel := self._kernel(func, *args):
                 return kernel(args[0])
+        elif func is torch.lstm and self._unpacks and args[0].ndim == 2 and not args[7]:
+            return packed_lstm(*args)
         elif func is Tensor.view and not kwargs and not isinstance(args[1], torch.dtype):
             return args[0].reshape(*args[1:])
         return func(*args, **(kwargs or {}))

@@ -52,7 +52,9 @@ class Cost:
         if device.type != "cpu":
             return min(most, 8192)
         for_weights = math.ceil(WEIGHT_REUSE * self.weights / max(self.multiplications, 1))
-        return min(most, 1 << 16, max(2, for_weights, threads * CACHE_BYTES // self.largest_bytes))
+        # A recurrent layer works on one step at a time, so more of them fit.
+        for_cache = threads * CACHE_BYTES * (1 + self.is_recurrent) // self.largest_bytes
+        return min(most, 1 << 16, max(2, for_weights, for_cache))
 
 
 def _is_layer(step: Step) -> bool:
