@@ -281,6 +281,12 @@ def test_a_datasets_label_names_are_matched_to_the_networks():
         testnet(nn.Identity(), data, "accuracy", class_names=["c", "b", "x"])
 
 
+def test_batches_of_single_scores():
+    scores, labels = X[:, 0], Y == 1
+    assert testnet(nn.Identity(), chunks(scores, labels), "auc") == approx(sk.roc_auc_score(labels, scores))
+    assert np.array_equal(minibatchpredict(nn.Identity(), Reader([(row, row) for row in X])), X)
+
+
 def test_weights_in_the_items():
     data = Rows(lambda index: {"x": np.array([float(index)]), "target": 0.0, "w": index < 3})
     assert testnet(nn.Identity(), data, "mae", weights="w") == 1

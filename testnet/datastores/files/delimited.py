@@ -42,8 +42,6 @@ class DelimitedFile:
             if not rows:
                 raise TestnetError(f"{path}: the file is empty but for spaces and separators.")
             self.layout = find_layout(rows, options.header, self._place)
-        # Arrow is faster without. A line break in a later value then splits a row, which fails and is read again.
-        self._may_break_lines = any('"' in line for line in lines[1:]) or self.layout.width < 2
         first, width = self.layout.first_line, self.layout.width
         self._sample = [row.cells for row in rows if row.line >= first and len(row.cells) == width]
 
@@ -125,7 +123,7 @@ class DelimitedFile:
                 column_names=list(columns), skip_rows=skipped, encoding=self.encoding, block_size=_BLOCK_BYTES
             ),
             "parse_options": pa.csv.ParseOptions(
-                delimiter=delimiter, quote_char=self.dialect.quoted and '"', newlines_in_values=self._may_break_lines
+                delimiter=delimiter, quote_char=self.dialect.quoted and '"', newlines_in_values=True
             ),
             "convert_options": pa.csv.ConvertOptions(column_types=columns, null_values=[""]),
         }

@@ -12,6 +12,7 @@ from testnet.core.errors import brief, invalid
 from testnet.core.libraries import is_instance
 from testnet.datastores.sources.given import Listed, is_array, members
 from testnet.datastores.sources.needs import Needs
+from testnet.formats.formatted import dlarray
 
 TARGET_KEYS = ("labels", "label", "target", "targets")
 
@@ -49,29 +50,30 @@ def transposed(items: Sequence[Any], start: int, top: bool = True) -> Any:
     return dict(zip(keys, parts, strict=True)) if isinstance(first, Mapping) else tuple(parts)
 
 
-def is_batch(item: Any, needs: Needs) -> bool:
-    """For an item that could be either: whether it holds several observations, and not one."""
+def is_batch(item: Any, needs: Needs, vectors: bool) -> bool:
+    """For an item that could be either: whether it holds several observations, and not one.
+
+    `vectors` says that an input with one axis is an observation, and not a batch of numbers.
+    """
     if isinstance(item, Mapping) and not all(map(is_array, item.values())):
         return False
     parts = split_item(item, needs, apart=False)
-    values = [*parts.inputs.values(), *parts.targets.values()]
+    values, keys = [*parts.inputs.values(), *parts.targets.values()], list(parts.inputs)
     if not all(map(is_array, values)):
         return False
-    letters = getattr(values[0], "dims", None) if hasattr(values[0], "finddim") else None
-    letters = (
-        letters
-        or needs.formats(needs.options.input_data_formats, list(parts.inputs), "input_data_formats")[
-            next(iter(parts.inputs))
-        ]
-    )
     sizes = [tuple(each.shape) if hasattr(each, "shape") else (len(each), *[0] * is_array(each[0])) for each in values]
+    letters = (
+        (values[0].dims if isinstance(values[0], dlarray) else None)
+        or needs.formats(needs.options.input_data_formats, keys, "input_data_formats")[keys[0]]
+        or needs.formats(needs.input_formats, keys, "input_formats")[keys[0]]
+    )
     if letters and not isinstance(values[0], list):
         return "B" in letters and len(letters) == len(sizes[0])
-    if len(sizes[0]) == 1 and not needs.input_formats:
+    if len(sizes[0]) == 1 and (vectors or needs.targets_optional or needs.parameters.auxiliary):
         return False
-    return bool(needs.input_formats) or all(
-        size[0] in (sizes[0][0], sizes[0][-1] * (len(sizes[0]) > 3)) for size in sizes
-    )
+    # MATLAB's images have their observations last.
+    counts = {sizes[0][0], sizes[0][-1]} if len(sizes[0]) > 3 else {sizes[0][0]}
+    return all(size[0] in counts for size in sizes)
 
 
 def split_item(item: Any, needs: Needs, apart: bool) -> Parts:

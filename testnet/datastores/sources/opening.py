@@ -123,7 +123,7 @@ def _open_datastore(store: Any, targets: Any, needs: Needs) -> Source:
     elif is_instance(store, "testnet.datastores.tabular_text", "TabularTextDatastore") and _names_columns(targets):
         source = _streamed(piece_chunks(store, needs, targets), None, needs)
     else:
-        source = _streamed(piece_chunks(store, needs), targets, needs)
+        source = _streamed(piece_chunks(store, needs, vectors=True), targets, needs)
     source.locate = getattr(store, "locate", None)
     return source
 

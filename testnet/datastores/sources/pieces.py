@@ -61,8 +61,13 @@ def indexed_chunks(
         yield from chunks
 
 
-def piece_chunks(pieces: Iterable[Any], needs: Needs, targets: Any = None, batched: bool | None = None) -> Chunks:
-    """Pieces may be tables, batches, observations or lists of observations. `targets` names a table's columns."""
+def piece_chunks(
+    pieces: Iterable[Any], needs: Needs, targets: Any = None, batched: bool | None = None, vectors: bool = False
+) -> Chunks:
+    """Pieces may be tables, batches, observations or lists of observations. `targets` names a table's columns.
+
+    `vectors` is for `is_batch`, which decides unless `batched` is true.
+    """
     remaining = iter(pieces)
     try:
         for first in remaining:
@@ -80,7 +85,7 @@ def piece_chunks(pieces: Iterable[Any], needs: Needs, targets: Any = None, batch
                     start += len(frame)
             elif not batched and rows_of(first):
                 yield from observation_chunks(chain.from_iterable(pieces), needs)
-            elif batched or is_batch(first, needs):
+            elif batched or is_batch(first, needs, vectors):
                 for piece in pieces:
                     parts = split_item(piece, needs, apart=targets is not None)
                     parts.borrowed = True
