@@ -6,7 +6,6 @@ from torch import Tensor
 
 from testnet.core.batch import Batch, Key
 from testnet.core.errors import TestnetError, warn
-from testnet.engine.accelerating import Accelerator
 from testnet.engine.batching import Batching
 from testnet.engine.calling import Caller
 from testnet.engine.feeding import feed_attempts
@@ -84,8 +83,12 @@ class _Planner:
         value = self._job.traits.pad_token or 0
         if self._gains_from_padding(batching) and (padded := probe.padded_call(outputs, value)):
             batching, (batch, first) = replace(batching, padding="longest", value=value), padded
-        accelerator = Accelerator(trial, self._copies, seen, self._varied)
-        tuning, fast, first = accelerator.accelerate(self._tuning, batch, first, outputs, probe.tolerance)
+        tuning, fast = self._tuning, None
+        if tuning.acceleration != "none":
+            from testnet.engine.accelerating import Accelerator  # a small call loads none of it
+
+            accelerator = Accelerator(trial, self._copies, seen, self._varied)
+            tuning, fast, first = accelerator.accelerate(tuning, batch, first, outputs, probe.tolerance)
         if self._job.options.acceleration == "compile" and fast is None:
             warn(f"The network runs uncompiled: {tuning.reason}")
         kept = (batch, first) if not self._varied and batch.positions[0] == 0 else None

@@ -1,0 +1,209 @@
+"""Files, tables, datasets, loaders and datastores as sources."""
+
+import os
+from collections.abc import Hashable, Iterable, Sequence
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch.utils import data as torchdata
+
+from testnet.core.errors import TestnetError, brief, invalid
+from testnet.core.libraries import is_instance
+from testnet.datastores.base import Datastore, IndexableDatastore
+from testnet.datastores.queue import MinibatchQueue
+from testnet.datastores.sources import loaders
+from testnet.datastores.sources.arrays import ArraySource
+from testnet.datastores.sources.given import Listed, members
+from testnet.datastores.sources.items import TARGET_KEYS, Parts, split_item, transposed
+from testnet.datastores.sources.needs import Needs
+from testnet.datastores.sources.paths import open_file
+from testnet.datastores.sources.pieces import Chunks, indexed_chunks, observation_chunks, own_copy, piece_chunks
+from testnet.datastores.sources.source import Source
+from testnet.datastores.sources.stream import StreamSource
+from testnet.datastores.sources.tables import table_parts
+
+
+def open_container(data: Any, targets: Any, needs: Needs) -> Source:
+    if isinstance(data, str | os.PathLike):
+        if not Path(data).is_dir():
+            return open_file(Path(data), targets, needs)
+        from testnet.datastores.images import ImageDatastore
+
+        data = ImageDatastore(data)
+    if is_instance(data, "pandas", "DataFrame"):
+        return ArraySource(table_parts(data, targets, needs), needs)
+    if isinstance(targets, str) and not is_instance(data, "testnet.datastores.tabular_text", "TabularTextDatastore"):
+        needs, targets = replace(needs, target_keys=(targets,)), None
+    if isinstance(data, torchdata.DataLoader):
+        return _open_loader(data, targets, needs)
+    if isinstance(data, MinibatchQueue):
+        queue = data.for_network(needs.image_channels(), needs.image_transform)
+        queue.mini_batch_size = needs.options.plain_batch_size
+        return _as_they_come(_streamed(piece_chunks(queue, needs, batched=True), targets, needs))
+    if isinstance(data, Datastore):
+        return _open_datastore(data.for_network(needs.image_channels(), needs.image_transform), targets, needs)
+    if isinstance(data, torchdata.IterableDataset) or is_instance(data, "datasets", "IterableDataset"):
+        return _named(_streamed(observation_chunks(map(own_copy, data), needs), targets, needs), data, needs)
+    if hasattr(data, "__len__") and hasattr(data, "__getitem__") and not isinstance(data, Sequence):
+        return _open_dataset(data, range(len(data)), targets, needs)
+    if isinstance(data, Iterable):
+        return _streamed(piece_chunks(data, needs), targets, needs)
+    raise invalid("data", "arrays, a table, a dataset, a loader, a datastore or a path", brief(data))
+
+
+def _weights_apart(needs: Needs) -> Any:
+    return None if isinstance(needs.options.weights, str) else needs.options.weights
+
+
+def _refuse_apart(targets: Any, needs: Needs, why: str) -> None:
+    if targets is not None or _weights_apart(needs) is not None:
+        raise TestnetError(
+            f"{'weights' if targets is None else 'targets'}: they cannot be passed apart from data that {why}, since "
+            "nothing pairs them with its observations. Put them in its items, or pass data that is read in order."
+        )
+
+
+def _streamed(chunks: Chunks, targets: Any, needs: Needs) -> Source:
+    _refuse_apart(targets, needs, "is a stream")
+    return StreamSource(chunks, needs)
+
+
+def _as_they_come(source: Source) -> Source:
+    source.resizable = False
+    return source
+
+
+def _whole(item: Any, targets: Any, needs: Needs) -> Source:
+    parts = split_item(item, needs, apart=targets is not None)
+    weights = needs.options.weights if parts.weights is None else parts.weights
+    return ArraySource(Parts(parts.inputs, parts.targets if targets is None else members(targets), weights), needs)
+
+
+def _open_datastore(store: Any, targets: Any, needs: Needs) -> Source:
+    if arrays := store.arrays():
+        return _whole(tuple(map(Listed, arrays)), targets, needs)
+    if store.is_indexable:
+        if targets is None and needs.scores and is_instance(store, "testnet.datastores.images", "ImageDatastore"):
+            targets = None if store.labels is None else Listed(store.labels)
+
+        def read(positions: Sequence[int]) -> list[Any]:
+            return [store[position] for position in positions]
+
+        chunks = indexed_chunks(
+            read, range(len(store)), needs, targets is not None, torch.get_num_threads() * store.decodes
+        )
+        source: Source = StreamSource(chunks, needs, len(store), targets, _weights_apart(needs))
+    elif is_instance(store, "testnet.datastores.tabular_text", "TabularTextDatastore") and _names_columns(targets):
+        source = _streamed(piece_chunks(store, needs, targets), None, needs)
+    else:
+        source = _streamed(piece_chunks(store, needs, vectors=True), targets, needs)
+    source.locate = getattr(store, "locate", None)
+    return source
+
+
+def _read_items(dataset: Any, positions: Sequence[int]) -> list[Any]:
+    several = getattr(dataset, "__getitems__", None)
+    return several(list(positions)) if several else [own_copy(dataset[position]) for position in positions]
+
+
+def _open_dataset(dataset: Any, positions: Sequence[int], targets: Any, needs: Needs) -> Source:
+    while type(dataset) is torchdata.Subset:
+        indices = dataset.indices.tolist() if hasattr(dataset.indices, "tolist") else dataset.indices
+        whole = positions == range(len(indices))
+        dataset, positions = dataset.dataset, indices if whole else [indices[position] for position in positions]
+    if isinstance(dataset, IndexableDatastore):
+        return open_container(dataset.subset(positions), targets, needs)
+    apart = targets is not None
+    if type(dataset) is not torchdata.TensorDataset:
+        # Only of these is it known that several threads may read them at once.
+        decodes = type(dataset).__module__ == "torchvision.datasets.folder"
+        chunks = indexed_chunks(
+            partial(_read_items, dataset), positions, needs, apart, torch.get_num_threads() * decodes
+        )
+    elif isinstance(positions, range) and positions.step == 1:
+        return _whole(tuple(Listed(each[positions.start : positions.stop]) for each in dataset.tensors), targets, needs)
+    else:
+        size = max(1, (4 << 20) // sum(each[:1].nbytes for each in dataset.tensors))
+        batches = (dataset[rows] for rows in torch.tensor(positions, dtype=torch.int64).split(size))
+        chunks = (split_item(tuple(map(Listed, batch)), needs, apart) for batch in batches)
+    source = _named(
+        StreamSource(chunks, needs, len(positions), targets, _weights_apart(needs)), None if apart else dataset, needs
+    )
+    if is_instance(dataset, "torchvision.datasets.folder", "DatasetFolder"):
+        source.locate = lambda position: dataset.samples[positions[position]][0]
+    return source
+
+
+def _open_loader(loader: torchdata.DataLoader[Any], targets: Any, needs: Needs) -> Source:
+    dataset, plain = loader.dataset, loader.collate_fn is torchdata.default_collate
+    if isinstance(dataset, torchdata.IterableDataset):
+        if plain:
+            return open_container(dataset, targets, needs)
+        chunks = piece_chunks(
+            loaders.twin_loader(loader, None, loader.collate_fn), needs, batched=loader.batch_size is not None or None
+        )
+        return _as_they_come(_named(_streamed(chunks, targets, needs), dataset, needs))
+    positions, batches, ordered = loaders.loader_batches(loader)
+    if not ordered:
+        _refuse_apart(targets, needs, "is shuffled or reordered")
+    if plain and (not loader.num_workers or isinstance(_innermost(dataset), torchdata.TensorDataset | Datastore)):
+        return _open_dataset(dataset, positions, targets, needs)
+    twin = loaders.twin_loader(loader, batches, loaders.collate_if_possible if plain else loader.collate_fn)
+    if loader.batch_sampler is None:
+        return _named(_streamed(piece_chunks(twin, needs), targets, needs), dataset, needs)
+    chunks = (
+        _collated_chunks(twin, needs, targets is not None)
+        if plain
+        else piece_chunks(twin, needs, targets, batched=True)
+    )
+    source = StreamSource(chunks, needs, len(positions), targets, _weights_apart(needs))
+    source.resizable = plain
+    return _named(source, dataset if targets is None else None, needs)
+
+
+def _collated_chunks(loader: Iterable[tuple[bool, Any]], needs: Needs, apart: bool) -> Chunks:
+    for is_stacked, batch in loader:
+        if not is_stacked:
+            batch = transposed(batch, 0)
+        elif isinstance(batch, dict):
+            batch = {key: Listed(each) for key, each in batch.items()}
+        else:
+            batch = tuple(map(Listed, batch)) if isinstance(batch, tuple) else Listed(batch)
+        yield split_item(batch, needs, apart)
+
+
+def _names_columns(targets: Any) -> bool:
+    return isinstance(targets, str | int) or (
+        isinstance(targets, list) and all(isinstance(each, str) for each in targets)
+    )
+
+
+def _innermost(dataset: Any) -> Any:
+    return _innermost(dataset.dataset) if isinstance(dataset, torchdata.Subset) else dataset
+
+
+def _named(source: Source, dataset: Any, needs: Needs) -> Source:
+    try:
+        source.label_names = _label_names(dataset, needs.target_keys or TARGET_KEYS)
+    except TestnetError:
+        source.close()
+        raise
+    return source
+
+
+def _label_names(dataset: Any, keys: Sequence[str]) -> tuple[Hashable, ...] | None:
+    dataset = _innermost(dataset)
+    if isinstance(dataset, torchdata.ConcatDataset):
+        parts = {_label_names(part, keys) for part in dataset.datasets}
+        if len(parts) > 1 and None not in parts:
+            got = " and ".join(map(brief, parts))
+            raise invalid("data", "parts that number their classes alike", got, "Give every part all the classes.")
+        return parts.pop() if len(parts) == 1 else None
+    names = getattr(dataset, "classes", None) if getattr(dataset, "target_transform", None) is None else None
+    if is_instance(dataset, "datasets", "Dataset", "IterableDataset"):
+        feature = next((dataset.features[key] for key in keys if key in (dataset.features or ())), None)
+        names = getattr(getattr(feature, "feature", feature), "names", None)
+    return tuple(names) if isinstance(names, list | tuple) and names else None
