@@ -19,7 +19,7 @@ from testnet import minibatchpredict, testnet
 BATCH_SIZES = [2**power for power in range(2, 14)]
 
 
-def interleaved(calls, budget=10.0, fewest=3, most=15):
+def interleaved(calls, budget=10.0, fewest=3, most=15, pause=0.0):
     """The median time of each call."""
     times = {name: [] for name in calls}
     start = time.perf_counter()
@@ -27,6 +27,7 @@ def interleaved(calls, budget=10.0, fewest=3, most=15):
         if turn >= fewest and time.perf_counter() - start > budget:
             break
         for name, call in calls.items():
+            time.sleep(pause)
             times[name].append(seconds(call))
     return {name: statistics.median(each) for name, each in times.items()}
 
@@ -95,7 +96,8 @@ def measure(name, others):
             calls[name]()
     return {
         "first": first,
-        "seconds": interleaved(calls),
+        # ONNX Runtime's threads go on spinning for a while, and would slow whatever comes next.
+        "seconds": interleaved(calls, pause=0.2 * others),
         "megabytes": {name: peak_megabytes(calls[name]) for name in ("testnet", "usual")},
         "tuned size": size,
         "libraries": sorted({name for name, _ in libraries}),
