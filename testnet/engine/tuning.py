@@ -14,6 +14,7 @@ from testnet.networks.acceleration.uses import memory_order_hazard
 
 # Preparing a faster path costs about one more call, and half a millisecond for each layer.
 _FEWEST_CALLS = 4
+_AMPLE_CALLS = 32
 _FEWEST_MULTIPLICATIONS_PER_LAYER = 5e7
 _MOST_WEIGHTS = 1 << 29
 """The kernels hold a second copy of the weights."""
@@ -57,6 +58,9 @@ def choose_tuning(trial: Trial, copies: Copies, work: Workload, options: Options
         return size if size == most or work.varied else math.ceil(count / math.ceil(count / size))
 
     size = sized(1)
+    if cost.multiplications and not work.fixed_size and not work.varied and cost.repays_packing(count):
+        # The first call runs three times over, so it should be a small part of the whole.
+        size = min(size, max(trial.caller.smallest, 2, count // _AMPLE_CALLS, cost.smallest_worthwhile_batch))
     kernels.keep_freed_memory(4 * size * cost.largest_bytes)
     if reason := _why_not_kernels(trial, copies, cost, count, size):
         return Tuning(sized(cores), "none", reason)

@@ -13,6 +13,8 @@ MEMORY_BYTES = 256 << 20
 """What no activation should pass, and what a GPU is given."""
 WEIGHT_REUSE = 512
 """The multiplications that each weight should serve in a call, to pay for fetching it from memory."""
+LAYER_MULTIPLICATIONS = 2e7
+"""What a layer should have to do in a call, to outweigh Python's share of it."""
 
 
 @dataclass(frozen=True)
@@ -25,6 +27,7 @@ class Cost:
     weights: int
     layers: int
     is_recurrent: bool
+    has_lstm: bool
 
     @classmethod
     def of(cls, tape: Tape) -> "Cost":
@@ -44,6 +47,18 @@ class Cost:
             weights=sum(step.reads[1].shape.numel() for step in layers) + sum(matrices),
             layers=len(layers) + len(recurrent),
             is_recurrent=stepwise > others,
+            has_lstm=tape.uses("lstm"),
+        )
+
+    def repays_packing(self, count: int) -> bool:
+        """Whether so many observations use each weight often enough to pay for laying it out anew."""
+        return count * self.multiplications >= 4 * WEIGHT_REUSE * self.weights
+
+    @property
+    def smallest_worthwhile_batch(self) -> int:
+        """Below this, a call spends its time in Python or on fetching the weights."""
+        return math.ceil(
+            max(LAYER_MULTIPLICATIONS * self.layers, WEIGHT_REUSE // 4 * self.weights) / self.multiplications
         )
 
     def batch_size(self, device: torch.device, threads: int) -> int:
@@ -52,8 +67,8 @@ class Cost:
         if device.type != "cpu":
             return min(most, 8192)
         for_weights = math.ceil(WEIGHT_REUSE * self.weights / max(self.multiplications, 1))
-        # A recurrent layer works on one step at a time, so more of them fit.
-        for_cache = threads * CACHE_BYTES * (1 + self.is_recurrent) // self.largest_bytes
+        # The LSTM kernel works on one step at a time, so more of them fit.
+        for_cache = threads * CACHE_BYTES * (1 + self.has_lstm) // self.largest_bytes
         return min(most, 1 << 16, max(2, for_weights, for_cache))
 
 
