@@ -1,6 +1,6 @@
 """Observations on their way from a source to the network."""
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from itertools import chain
 
@@ -85,6 +85,14 @@ def is_uniform(column: Column) -> bool:
 
 def stacked(column: Column) -> Column:
     return torch.stack(column) if isinstance(column, list) and is_uniform(column) else column
+
+
+def grouped_rows(keys: Iterable[Hashable]) -> list[list[int]]:
+    """The rows that share each key, in order of first appearance."""
+    groups: dict[Hashable, list[int]] = {}
+    for row, key in enumerate(keys):
+        groups.setdefault(key, []).append(row)
+    return list(groups.values())
 
 
 def joined(batches: Sequence[Batch]) -> Batch:

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 import torch
 from torch import Tensor
 
-from testnet.core.batch import Batch, Key
+from testnet.core.batch import Batch, Key, grouped_rows
 from testnet.core.errors import TestnetError, invalid
 from testnet.engine.calling import Caller
 from testnet.formats.alignment import long_axes
@@ -67,10 +67,7 @@ class Output:
         keys = [] if also is None else [also]
         if batch.steps and self.time_axis is not None:
             keys += [(batch.steps.index >= 0).sum(1).tolist(), batch.steps.given.tolist()]
-        groups: dict[Hashable, list[int]] = {}
-        for row, key in enumerate(zip(*keys, strict=True)):
-            groups.setdefault(key, []).append(row)
-        return [*groups.values()] or [None]
+        return [*grouped_rows(zip(*keys, strict=True))] or [None]
 
     def real_steps(self, tensor: Tensor, batch: Batch, rows: list[int] | None) -> Tensor:
         """The outputs of one such group, without the steps that are padding or masked."""

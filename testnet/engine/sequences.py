@@ -8,7 +8,7 @@ from typing import cast
 import torch
 from torch import Tensor
 
-from testnet.core.batch import Batch, Column, Key, Steps, is_uniform, shapes, stacked
+from testnet.core.batch import Batch, Column, Key, Steps, grouped_rows, is_uniform, shapes, stacked
 from testnet.core.errors import invalid, warn
 from testnet.core.options import Options
 from testnet.datastores.sources.source import Source
@@ -182,10 +182,7 @@ class Window:
         return list(map(key, self.lengths, *self._shapes.values()))
 
     def groups(self, padded: bool) -> list[list[int]]:
-        groups: dict[Hashable, list[int]] = {}
-        for row, key in enumerate(self.keys(padded)):
-            groups.setdefault(key, []).append(row)
-        return list(groups.values())
+        return grouped_rows(self.keys(padded))
 
     def elements(self, row: int) -> int:
         """The size of an observation, as it is run."""

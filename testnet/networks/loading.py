@@ -67,11 +67,15 @@ def batch_limits(model: object, axis: int = 0) -> tuple[int, int | None]:
     return int(bounds.lower) if bounds.lower > 2 else 1, int(bounds.upper) if bounds.upper < sys.maxsize - 1 else None
 
 
+def is_exported(model: object) -> bool:
+    return is_instance(model, "torch.export._unlift", "_StatefulGraphModule")
+
+
 def input_shapes(model: object) -> list[tuple[Any, ...]]:
     """The shapes that an ONNX or exported model declares. A size that may vary is None or a `SymInt`."""
     if isinstance(model, OnnxModel):
         return model.input_shapes
-    if not is_instance(model, "torch.export._unlift", "_StatefulGraphModule"):
+    if not is_exported(model):
         return []
     examples = [node.meta.get("val") for node in model.graph.find_nodes(op="placeholder")]  # type: ignore[attr-defined]
     return [tuple(map(_settled, each.shape)) for each in examples if isinstance(each, torch.Tensor)]

@@ -9,10 +9,10 @@ import torch
 from torch import Tensor, nn
 
 from testnet.core.batch import Key
-from testnet.core.libraries import is_instance
 from testnet.core.parameters import Parameters
 from testnet.networks import huggingface
 from testnet.networks.copying import Copier
+from testnet.networks.loading import is_exported
 from testnet.networks.network import Network
 from testnet.networks.outputs import name_outputs
 from testnet.networks.tape import Recorder
@@ -126,7 +126,7 @@ class Runner:
 
     def has_hooks(self) -> bool:
         """Those with which an exported module checks its inputs do not count."""
-        if is_instance(self.model, "torch.export._unlift", "_StatefulGraphModule"):
+        if is_exported(self.model):
             return False
         everywhere = nn.modules.module._global_forward_hooks or nn.modules.module._global_forward_pre_hooks
         return bool(everywhere) or any(each._forward_hooks or each._forward_pre_hooks for each in self.modules)

@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from testnet.core.errors import TestnetError
 from testnet.core.libraries import is_instance
 from testnet.networks.copying import unwrapped
+from testnet.networks.huggingface import is_hugging_face
 from testnet.networks.loading import input_shapes
 from testnet.networks.onnx import image_channels
 
@@ -24,7 +25,7 @@ def default_transform(model: object) -> Callable[[Any], Tensor] | None:
     True
     """
     model = unwrapped(model)
-    if is_instance(model, "transformers.modeling_utils", "PreTrainedModel"):
+    if is_hugging_face(model):
         return _hugging_face_transform(model) if getattr(model, "main_input_name", "") == "pixel_values" else None
     if "timm" in sys.modules and isinstance(model, nn.Module) and getattr(model, "pretrained_cfg", None):
         return _timm_transform(model)
