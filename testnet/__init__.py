@@ -5,6 +5,9 @@ from typing import TYPE_CHECKING
 from testnet.core.libraries import lazy_names
 
 if TYPE_CHECKING:
+    from testnet.api.comparing import compare
+    from testnet.api.evaluating import evaluate
+    from testnet.api.evaluation import Evaluation
     from testnet.api.predicting import minibatchpredict
     from testnet.api.testing import testnet
     from testnet.core.errors import TestnetError, TestnetWarning
@@ -13,10 +16,13 @@ if TYPE_CHECKING:
     from testnet.networks import Network, load_network
 
 __all__ = [
+    "Evaluation",
     "Network",
     "TestnetError",
     "TestnetWarning",
+    "compare",
     "dlarray",
+    "evaluate",
     "load_network",
     "loadmat",
     "minibatchpredict",
@@ -28,10 +34,13 @@ __all__ = [
 
 # Names load on first use, so that `import testnet` does not load torch.
 _HOMES = {
+    "Evaluation": "api.evaluation",
     "Network": "networks",
     "TestnetError": "core.errors",
     "TestnetWarning": "core.errors",
+    "compare": "api.comparing",
     "dlarray": "formats",
+    "evaluate": "api.evaluating",
     "load_network": "networks",
     "loadmat": "datastores.files.matlab",
     "minibatchpredict": "api.predicting",

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
+from dataclasses import replace
 from functools import cache
 from typing import Any
 
@@ -17,12 +18,15 @@ from testnet.networks.traits import Traits
 
 
 @contextmanager
-def opened(net: Any, data: Any, targets: Any, options: Options, scores: bool) -> Iterator[Job]:
-    """Within it the data is open, gradients are off, and random numbers are drawn on loan."""
+def opened(net: Any, data: Any, targets: Any, options: Options, scores: bool, **describing: Any) -> Iterator[Job]:
+    """Within it the data is open, gradients are off, and random numbers are drawn on loan.
+
+    `describing` are the fields of `Needs` that ask for a description of the observations.
+    """
     with environment.without_gradients(), environment.keeping_random_state():
         network = as_network(net)
         traits = Traits.of(network)
-        needs = _needs(network, traits, options, scores or traits.decodes_targets)
+        needs = replace(_needs(network, traits, options, scores or traits.decodes_targets), **describing)
         with closing(open_source(data, targets, needs)) as source:
             _link_targets(source, traits, scores)
             try:

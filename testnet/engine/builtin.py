@@ -7,14 +7,14 @@ import torch
 from torch import Tensor
 
 from testnet.core.batch import Batch, Key
+from testnet.core.cutting import BLOCK_ELEMENTS, Block, make_cases
 from testnet.core.errors import invalid
-from testnet.core.options import Options
 from testnet.engine.blocks import Blocks
-from testnet.engine.cases import BLOCK_ELEMENTS, make_cases
 from testnet.engine.heads import Head
 from testnet.engine.targets import by_channel, read_targets
 from testnet.metrics.base import BuiltinMetric
 from testnet.metrics.reading import Reading
+from testnet.metrics.settling import Readings
 from testnet.metrics.tally import Tally
 
 
@@ -46,38 +46,42 @@ def _reading(head: Head, metrics: Sequence[BuiltinMetric]) -> Reading:
     return Reading(head.channels)
 
 
+def readings_of(head: Head, metrics: Sequence[BuiltinMetric]) -> Readings:
+    epsilon = torch.finfo(head.output.dtype).eps if head.output.dtype.is_floating_point else 0
+    declared, softmax = head.declared_kind is not None, head.output.origin.is_softmax
+    return Readings(metrics, _reading(head, metrics), head.kind, declared, epsilon, softmax)
+
+
+def block_size(outputs: Tensor) -> int:
+    return math.ceil(BLOCK_ELEMENTS / max(4, outputs.shape[1:].numel()))
+
+
+def read_block(head: Head, piece: Sequence[Tensor], classifies: bool) -> Block:
+    """From outputs, targets in their layout, positions and any weights."""
+    outputs, labels, positions, *rest = piece
+    if outputs.device.type == "mps":
+        outputs = outputs.cpu()  # it has no float64
+    if classifies and head.gives_log_probabilities:
+        outputs = outputs.double().exp()
+    channel = head.alignment.channel
+    labels = by_channel(labels.to(outputs.device), None if head.alignment.indexed else channel)
+    weights = rest[0].to(outputs.device) if rest else None
+    return Block(by_channel(outputs, channel), read_targets(head, labels, positions, classifies), positions, weights)
+
+
 class BuiltinScorer:
-    def __init__(self, head: Head, metrics: Sequence[BuiltinMetric], options: Options) -> None:
+    def __init__(self, head: Head, metrics: Sequence[BuiltinMetric]) -> None:
         self._head, self._classifies = head, metrics[0].classifies
-        self._skip = options.missing_targets == "skip"
-        epsilon = torch.finfo(head.output.dtype).eps if head.output.dtype.is_floating_point else 0
-        self._tally = Tally(
-            metrics,
-            _reading(head, metrics),
-            head.kind,
-            head.declared_kind is not None,
-            epsilon,
-            head.output.origin.is_softmax,
-        )
+        self._tally = Tally(metrics, readings_of(head, metrics))
         self._splits = not any(metric.needs_whole_observations for metric in metrics)
-        self._blocks = Blocks(
-            lambda outputs: math.ceil(BLOCK_ELEMENTS / max(4, outputs.shape[1:].numel())), self._update
-        )
+        self._blocks = Blocks(block_size, self._update)
 
     def add(self, batch: Batch, outputs: dict[Key, Tensor]) -> None:
         for piece in self._head.pieces(batch, outputs[self._head.output_key]):
             self._blocks.add([each for each in piece if each is not None])
 
-    def _update(self, block: list[Tensor]) -> None:
-        outputs, labels, positions, *rest = block
-        if outputs.device.type == "mps":
-            outputs = outputs.cpu()  # it has no float64
-        if self._classifies and self._head.gives_log_probabilities:
-            outputs = outputs.double().exp()
-        weights = rest[0].to(outputs.device) if rest else None
-        targets = read_targets(self._head, labels.to(outputs.device), positions, self._classifies, self._skip)
-        outputs = by_channel(outputs, self._head.alignment.channel)
-        for cases in make_cases(outputs, targets, positions, weights, self._classifies, self._splits):
+    def _update(self, piece: list[Tensor]) -> None:
+        for cases in make_cases(read_block(self._head, piece, self._classifies), self._classifies, self._splits):
             self._tally.update(cases)
 
     def values(self) -> list[float]:

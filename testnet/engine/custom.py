@@ -10,10 +10,10 @@ import torch
 from torch import Tensor
 
 from testnet.core.batch import Batch, Key, describe_positions
+from testnet.core.cutting import refuse_nan
 from testnet.core.errors import invalid
 from testnet.core.options import DEFAULT_IGNORE_INDEX, Options
 from testnet.engine.blocks import Blocks
-from testnet.engine.cases import refuse_nan
 from testnet.engine.heads import Head
 from testnet.engine.targets import by_channel, class_indices, not_ignored, one_hot, present
 from testnet.metrics.custom import CustomMetric

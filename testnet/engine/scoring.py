@@ -45,7 +45,7 @@ class Scoring:
             size = min(options.plain_batch_size, self._job.source.count or options.plain_batch_size)
             self._scorers.append(([index], CustomScorer(heads, metric, size, plan.varied, one_hot, options)))
         for (head, _), group in groups.items():
-            self._scorers.append((list(group), BuiltinScorer(head, list(group.values()), options)))
+            self._scorers.append((list(group), BuiltinScorer(head, list(group.values()))))
         for held in self._held:
             self.add(*held)
         self._held.clear()

@@ -1,36 +1,18 @@
 """Check a block's targets, and find what in it is scored."""
 
-from dataclasses import dataclass
-
 import torch
 from torch import Tensor
 
+from testnet.core.cutting import Targets, both, first_observation
 from testnet.core.errors import invalid
 from testnet.engine.heads import Head
 from testnet.formats.arrays import MISSING
-
-
-@dataclass(frozen=True)
-class Targets:
-    values: Tensor
-    """(observations, 1, positions) class indices, or (observations, channels, positions) values."""
-    are_classes: bool
-    scored: Tensor | None
-    """Of the same shape; None if all are scored."""
 
 
 def by_channel(tensor: Tensor, channel: int | None) -> Tensor:
     """A batch as (observations, channels, positions)."""
     tensor = tensor.unsqueeze(1) if channel is None else tensor.movedim(channel + 1, 1)
     return tensor.reshape(*tensor.shape[:2], -1)
-
-
-def first_observation(mask: Tensor, positions: Tensor) -> int:
-    return int(positions[mask.reshape(len(mask), -1).any(1).cpu()].min())
-
-
-def both(first: Tensor | None, second: Tensor | None) -> Tensor | None:
-    return second if first is None else first if second is None else first & second
 
 
 def present(values: Tensor, coded: bool, positions: Tensor, skip: bool) -> Tensor | None:
@@ -100,10 +82,10 @@ def _probabilities(head: Head, values: Tensor, scored: Tensor | None, positions:
     return Targets(values, False, scored)
 
 
-def read_targets(head: Head, arranged: Tensor, positions: Tensor, classifies: bool, skip: bool) -> Targets:
-    """The targets of built-in metrics, from a block in the layout of its outputs."""
+def read_targets(head: Head, values: Tensor, positions: Tensor, classifies: bool) -> Targets:
+    """The targets of built-in metrics, from (observations, channels or 1, positions) labels."""
     indexed, named = head.alignment.indexed, head.target.levels is not None
-    values = by_channel(arranged, None if indexed else head.alignment.channel)
+    skip = head.job.options.missing_targets == "skip"
     scored = present(values, named, positions, skip)
     if not classifies:
         if not named:

@@ -68,6 +68,7 @@ class BuiltinMetric(_Configurable, ABC):
     key: ClassVar[str]
     """The name that selects it, and its key in a dict of results."""
     maximize: ClassVar[bool] = False
+    limits: ClassVar[tuple[float, float]] = (0, np.inf)
     classifies: ClassVar[bool] = False
     needs_channels: ClassVar[bool] = False
     """Whether it matters which axis of the outputs holds the channels."""
@@ -92,6 +93,14 @@ class BuiltinMetric(_Configurable, ABC):
     @abstractmethod
     def formula(self, total: Any, reading: Reading) -> Values:
         """The value, with the leading axes of the weights."""
+
+    def value(self, total: Any, reading: Reading) -> Values:
+        with np.errstate(all="ignore"):
+            return self.formula(total, self.resolve(reading))
+
+    def trials(self, total: Any, reading: Reading) -> float | None:
+        """If the value is the share of successes among some cases, on the scale of `limits`: how many cases."""
+        return None
 
 
 class ClassificationMetric(BuiltinMetric):

@@ -14,6 +14,7 @@ from testnet.metrics.statistics import Statistic
 
 class _CountMetric(PerClassMetric):
     maximize = True
+    limits = (0, 1)
 
     threshold: float | None = None
 
@@ -56,6 +57,14 @@ class _AveragedMetric(_CountMetric):
         return average(ratio(*self.fraction(counts)), weights)
 
 
+class _RateMetric(_AveragedMetric):
+    """For one class, it is a share of some of the cases."""
+
+    def trials(self, total: Tensor, reading: Reading) -> float | None:
+        single = self.single_class(reading)
+        return None if single is None else float(self.fraction(Counts.of(total)[single])[1])
+
+
 class AccuracyMetric(_CountMetric):
     """100 × correct cases ÷ cases. Multilabel targets count each label.
 
@@ -66,6 +75,7 @@ class AccuracyMetric(_CountMetric):
     """
 
     key = "accuracy"
+    limits = (0, 100)
     undefined = "the class does not occur in the targets"
 
     average_type: str = "micro"
@@ -95,18 +105,25 @@ class AccuracyMetric(_CountMetric):
             return 100 * right.sum(-1) / seen.sum(-1)
         return 100 * average(right / seen, seen > 0 if self.average_type == "macro" else counts.actual)
 
+    def trials(self, total: Tensor, reading: Reading) -> float | None:
+        counts = Counts.of(total)
+        if self.class_name is not None:
+            return float((counts.cases if reading.multilabel else counts.actual)[reading.class_index(self.class_name)])
+        return None if reading.multilabel or self.average_type == "macro" else float(counts.actual.sum())
+
 
 class BalancedAccuracyMetric(_CountMetric):
     """100 × the mean recall of the classes in the targets. Multilabel: the mean of that over the labels."""
 
     key = "balanced-accuracy"
+    limits = (0, 100)
 
     def formula(self, total: Tensor, reading: Reading) -> Values:
         counts = self.problems(total, reading)
         return 100 * average(average(counts.hits / counts.actual, counts.actual > 0), counts.cases[..., 0] > 0)
 
 
-class PrecisionMetric(_AveragedMetric):
+class PrecisionMetric(_RateMetric):
     """True positives ÷ predicted positives."""
 
     key = "precision"
@@ -115,7 +132,7 @@ class PrecisionMetric(_AveragedMetric):
         return counts.hits, counts.predicted
 
 
-class RecallMetric(_AveragedMetric):
+class RecallMetric(_RateMetric):
     """True positives ÷ actual positives."""
 
     key = "recall"
@@ -124,7 +141,7 @@ class RecallMetric(_AveragedMetric):
         return counts.hits, counts.actual
 
 
-class SpecificityMetric(_AveragedMetric):
+class SpecificityMetric(_RateMetric):
     """True negatives ÷ actual negatives."""
 
     key = "specificity"
@@ -176,6 +193,8 @@ class DiceMetric(_OverlapMetric):
 
 class _AgreementMetric(_CountMetric):
     """Agreement beyond chance. Multilabel targets are pooled over their labels."""
+
+    limits = (-1, 1)
 
     def shares(self, total: Tensor, reading: Reading) -> tuple[Values, Values, Values]:
         """The agreement beyond chance, and each class's share of the predictions and of the targets."""

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from testnet.metrics.scores import Scores, pick
-from testnet.metrics.statistics import Measurement, Statistic, binned_sum, weighted_sum
+from testnet.metrics.statistics import Groups, Measurement, Statistic, Weights, binned_sum, weighted_sum
 
 Values = NDArray[np.float64]
 
@@ -45,13 +45,13 @@ class Counts:
         return self.cases - self.predicted - self.actual + self.hits
 
 
-def _reaches(scores: Scores, threshold: float, activation: str) -> Tensor:
-    if activation != "sigmoid":
-        return scores.probabilities(activation) >= threshold
-    # On the logits, where rounding cannot carry a score across the threshold.
+def reaches(ranks: Tensor, threshold: float, log_odds: bool) -> Tensor:
+    """Whether each probability is at least `threshold`. Log-odds are compared as such, so rounding moves none."""
+    if not log_odds:
+        return ranks >= threshold
     if threshold in (0, 1):
-        return scores.outputs >= math.copysign(math.inf, threshold - 0.5)
-    return scores.outputs >= math.log(threshold / (1 - threshold))
+        return ranks >= math.copysign(math.inf, threshold - 0.5)
+    return ranks >= math.log(threshold / (1 - threshold))
 
 
 @dataclass(frozen=True)
@@ -68,7 +68,7 @@ class ClassCounts(Statistic):
         truth = scores.true_class
         if self.threshold is not None:
             positive, level, activation = self.threshold
-            reached = _reaches(scores, level, activation)
+            reached = reaches(scores.ranks(activation), level, activation != "none")
             if scores.cases.channels == 1:
                 return truth, reached[:, 0].long()
             return truth, torch.where(reached[:, positive], positive, (positive + 1) % self.classes)
@@ -79,9 +79,9 @@ class ClassCounts(Statistic):
         ahead = ((scores.outputs > own) | ((scores.outputs == own) & earlier)).sum(1, dtype=torch.int32)
         return truth, truth.where(ahead < self.top_k, scores.top_class)
 
-    def total(self, measurement: Measurement, weights: Tensor | None) -> Tensor:
+    def total(self, measurement: Measurement, weights: Weights) -> Tensor:
         (truth, predicted), size = measurement, self.classes
-        if size * size <= len(truth):
+        if size * size * (weights.count if isinstance(weights, Groups) else 1) <= len(truth):
             # One pass over the cases. With many classes the matrix would outgrow them.
             matrix = binned_sum(predicted.add(truth, alpha=size), size * size, weights).unflatten(-1, (size, size))
             hits, called, actual = matrix.diagonal(0, -2, -1), matrix.sum(-2), matrix.sum(-1)
@@ -99,12 +99,9 @@ class LabelCounts(Statistic):
     activation: str
 
     def measure(self, scores: Scores) -> Measurement:
-        return (
-            scores.positives,
-            scores.masked(_reaches(scores, self.threshold, self.activation)),
-            scores.known,
-        )
+        predicted = reaches(scores.outputs, self.threshold, self.activation != "none")
+        return scores.positives, scores.masked(predicted), scores.known
 
-    def total(self, measurement: Measurement, weights: Tensor | None) -> Tensor:
+    def total(self, measurement: Measurement, weights: Weights) -> Tensor:
         truth, predicted, known = measurement
         return torch.stack([weighted_sum(each, weights) for each in (truth & predicted, predicted, truth, known)], -2)

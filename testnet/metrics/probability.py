@@ -10,7 +10,7 @@ from testnet.core.errors import TestnetError
 from testnet.metrics.base import ClassificationMetric, Values, mean_of
 from testnet.metrics.reading import Reading
 from testnet.metrics.scores import Scores, pick
-from testnet.metrics.statistics import Measurement, Statistic, Sum, binned_sum
+from testnet.metrics.statistics import Measurement, Statistic, Sum, Weights, binned_sum
 
 _FLOOR = torch.finfo(torch.float32).eps
 
@@ -42,9 +42,13 @@ def _squared_distance(scores: Scores, activation: str, by_case: bool) -> Tensor:
     return squares.sum(1, dtype=torch.float64) if by_case else squares
 
 
-def _margin(scores: Scores, activation: str) -> Tensor:
-    values, truth = scores.class_probabilities(activation), scores.true_class
+def margins(values: Tensor, truth: Tensor) -> Tensor:
+    """The true class's score less the largest of the others."""
     return pick(values, truth) - values.scatter(1, truth[:, None], -torch.inf).amax(1)
+
+
+def _margin(scores: Scores, activation: str) -> Tensor:
+    return margins(scores.class_probabilities(activation), scores.true_class)
 
 
 class _CrossEntropy(ClassificationMetric):
@@ -75,6 +79,7 @@ class PerplexityMetric(_CrossEntropy):
     """exp(the cross-entropy per scored token)."""
 
     key = "perplexity"
+    limits = (1, np.inf)
 
     def formula(self, total: Tensor, reading: Reading) -> Values:
         return np.exp(mean_of(total))
@@ -109,6 +114,7 @@ class BrierMetric(ClassificationMetric):
     """The mean over cases of Σ (p − t)². With two classes or multilabel targets, the mean over elements."""
 
     key = "brier"
+    limits = (0, 2)
 
     def statistic(self, reading: Reading) -> Statistic:
         return Sum(_squared_distance, (reading.activation, reading.channels > 2 and not reading.multilabel))
@@ -121,6 +127,7 @@ class EdgeMetric(ClassificationMetric):
     """The mean margin: the true class's probability less the largest of the others."""
 
     key = "edge"
+    limits = (-1, 1)
     maximize = True
 
     def statistic(self, reading: Reading) -> Statistic:
@@ -129,6 +136,11 @@ class EdgeMetric(ClassificationMetric):
 
     def formula(self, total: Tensor, reading: Reading) -> Values:
         return mean_of(total)
+
+
+def confidence_bins(probabilities: Tensor, count: int) -> Tensor:
+    """Equal bins that hold their upper edge."""
+    return ((probabilities * count).ceil().long() - 1).clamp_(0, count - 1)
 
 
 @dataclass(frozen=True)
@@ -145,16 +157,15 @@ class Calibration(Statistic):
             confidence, right = torch.maximum(values, 1 - values), (values >= 0.5) == scores.positives
         else:
             confidence, right = values.amax(1, keepdim=True), (scores.top_class == scores.true_class)[:, None]
-        bins = ((confidence * self.bins).ceil().long() - 1).clamp_(0, self.bins - 1)
+        bins = confidence_bins(confidence, self.bins)
         if self.each_channel:
             bins.masked_fill_(~scores.known, self.bins)
         return bins, confidence.double() - right.double()
 
-    def total(self, measurement: Measurement, weights: Tensor | None) -> Tensor:
+    def total(self, measurement: Measurement, weights: Weights) -> Tensor:
         bins, gaps = measurement
-        counted = torch.ones_like(gaps) if weights is None else weights[..., None] * torch.ones_like(gaps)
-        sums = binned_sum(bins.flatten(), self.bins + 1, torch.stack([counted, counted * gaps], dim=-3).flatten(-2))
-        return sums[..., : self.bins]
+        sums = [binned_sum(bins, self.bins + 1, weights, values) for values in (torch.ones_like(gaps), gaps)]
+        return torch.stack(sums, dim=-2)[..., : self.bins]
 
 
 class ECEMetric(ClassificationMetric):
@@ -164,6 +175,7 @@ class ECEMetric(ClassificationMetric):
     """
 
     key = "ece"
+    limits = (0, 1)
 
     num_bins: int = 15
 

@@ -6,19 +6,24 @@ from typing import Any
 import numpy as np
 
 from testnet.metrics.base import PerClassMetric, Values, average
-from testnet.metrics.ranks import Ranked, Ranking, Side
+from testnet.metrics.ranks import Array, Ranked, Ranking, Side
 from testnet.metrics.reading import Reading
 from testnet.metrics.statistics import Statistic
 
 
 class _RankMetric(PerClassMetric):
     maximize = True
+    limits = (0, 1)
 
     average_type: str = "macro"
 
     @abstractmethod
     def summary(self, positives: Side, negatives: Side) -> Any:
         """The value for one class against the rest; NaN where it has none."""
+
+    @abstractmethod
+    def slopes(self, positives: Side, negatives: Side, value: float) -> tuple[Array, Array]:
+        """The derivative of that value by the weight of each positive, and of each negative."""
 
     def statistic(self, reading: Reading) -> Statistic:
         self.single_class(reading)
@@ -27,8 +32,8 @@ class _RankMetric(PerClassMetric):
     def formula(self, total: Ranked, reading: Reading) -> Values:
         classes = self.scored_classes(reading)
         if self.average_type == "micro":
-            return total.pooled(self.summary, classes)
-        values, support = total.each_class(self.summary, classes)
+            return total.pooled(self, classes)
+        values, support = total.each_class(self, classes)
         return average(values, ~np.isnan(values) * (support if self.average_type == "weighted" else 1))
 
 
@@ -51,6 +56,11 @@ class AUCMetric(_RankMetric):
         with np.errstate(invalid="ignore"):
             return wins / (positives.weight * negatives.weight)
 
+    def slopes(self, positives: Side, negatives: Side, value: float) -> tuple[Array, Array]:
+        beaten = negatives.weight_below(positives.scores, tie_share=0.5) / negatives.weight
+        beating = 1 - positives.weight_below(negatives.scores, tie_share=0.5) / positives.weight
+        return (beaten - value) / positives.weight, (beating - value) / negatives.weight
+
 
 class AveragePrecisionMetric(_RankMetric):
     """The mean, over the positives, of the precision at each one's score, without interpolation."""
@@ -60,8 +70,19 @@ class AveragePrecisionMetric(_RankMetric):
 
     def summary(self, positives: Side, negatives: Side) -> Any:
         def precision(keys: Any) -> Any:
-            right, wrong = (side.weight[..., None] - side.weight_below(keys) for side in (positives, negatives))
+            right, wrong = positives.weight_from(keys), negatives.weight_from(keys)
             return np.where(right > 0, right / (right + wrong), 0)
 
         with np.errstate(invalid="ignore", divide="ignore"):
             return positives.total(precision) / positives.weight
+
+    def slopes(self, positives: Side, negatives: Side, value: float) -> tuple[Array, Array]:
+        right, wrong = positives.weight_from(positives.scores), negatives.weight_from(positives.scores)
+
+        def effect(side: Side, change: Array) -> Array:
+            """A case moves the precision at every positive that it reaches."""
+            sums = np.append(0, np.cumsum(positives.weights * change / (right + wrong) ** 2))
+            return sums[positives.scores.searchsorted(side.scores, "right")]
+
+        up = right / (right + wrong) - value + effect(positives, wrong)
+        return up / positives.weight, effect(negatives, -right) / positives.weight

@@ -138,6 +138,7 @@ class RSquaredMetric(NSEMetric):
 
     key = "rsquared"
     maximize = True
+    limits = (-np.inf, 1)
 
     def formula(self, total: Tensor, reading: Reading) -> Values:
         return 1 - super().formula(total, reading)

@@ -94,6 +94,10 @@ class Scores:
         values = self.probabilities(activation)
         return torch.cat([1 - values, values], dim=1) if self.cases.channels == 1 else values
 
+    def ranks(self, activation: str) -> Tensor:
+        """The probabilities, or for logits their log-odds."""
+        return self.log_odds() if activation == "softmax" else self.outputs
+
     def log_odds(self) -> Tensor:
         """z − logsumexp(the others): ordered as the softmax is, but without its saturation."""
         if self.cases.channels == 2:

@@ -12,7 +12,7 @@ from testnet.core.errors import brief, invalid
 from testnet.metrics.base import ClassificationMetric, Values
 from testnet.metrics.reading import Reading
 from testnet.metrics.scores import Scores
-from testnet.metrics.statistics import Measurement, Statistic, weighted_sum
+from testnet.metrics.statistics import Measurement, Statistic, Weights, weighted_sum
 
 _OUTSIDE = 0
 
@@ -49,7 +49,7 @@ class SpanCounts(Statistic):
         spoilt = torch.bincount(span[wrong], minlength=len(span) + 1) > 0
         return (torch.stack([starts & ~spoilt[span], predicted[1].bool(), starts], dim=1),)
 
-    def total(self, measurement: Measurement, weights: Tensor | None) -> Tensor:
+    def total(self, measurement: Measurement, weights: Weights) -> Tensor:
         return weighted_sum(measurement[0], weights)
 
 
@@ -70,6 +70,7 @@ class EntityFScoreMetric(ClassificationMetric):
 
     key = "entity-fscore"
     maximize = True
+    limits = (0, 1)
     needs_whole_observations = True
     undefined = "neither the targets nor the predictions have an entity"
 

@@ -1,13 +1,14 @@
 """Statistics: a measurement of each case, a weighted total of those, and a merge of totals.
 
-Weights are None, (cases,), or (..., cases) for many weightings at once, such as slices or bootstrap draws.
-Totals then have the same leading axes. Statistics that are equal are kept once, whichever metrics use them.
+Weights are None, (cases,), or (..., cases) for many weightings at once, such as bootstrap draws. Totals then have
+the same leading axes. `Groups` are the weightings that split the cases among them. Statistics that are equal are kept
+once, whichever metrics use them.
 """
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, ClassVar
 
 import torch
 from torch import Tensor
@@ -15,33 +16,67 @@ from torch import Tensor
 from testnet.metrics.scores import Scores
 
 Measurement = tuple[Tensor, ...]
+_CANCELLATION = 1e-10
+
+
+@dataclass(frozen=True)
+class Groups:
+    """Stands for (count, cases) weights in which each case has weight in one row only."""
+
+    index: Tensor
+    count: int
+    weights: Tensor | None = None
+
+
+Weights = Tensor | Groups | None
 
 
 class Statistic(ABC):
+    keeps_cases: ClassVar[bool] = False
+    """Whether its total grows with the cases."""
+
     @abstractmethod
     def measure(self, scores: Scores) -> Measurement:
         """Tensors with the cases along their first axis."""
 
     @abstractmethod
-    def total(self, measurement: Measurement, weights: Tensor | None) -> Any: ...
+    def total(self, measurement: Measurement, weights: Weights) -> Any: ...
+
+    def retotal(self, totals: Any, weights: Weights) -> Any:
+        """The weighted total of the totals along the first axis."""
+        return weighted_sum(totals, weights)
 
     def merge(self, first: Any, second: Any) -> Any:
         """The total of both, which may take the place of `first`."""
         return first + second
 
 
-def weighted_sum(values: Tensor, weights: Tensor | None) -> Tensor:
+def weighted_sum(values: Tensor, weights: Weights) -> Tensor:
     """The sum over cases: int64 for unweighted counts, else float64."""
     if weights is None:
         return values.sum(0, dtype=torch.float64 if values.is_floating_point() else torch.int64)
-    return weights @ values.double()
+    rows = values.double().reshape(len(values), -1)
+    if isinstance(weights, Tensor):
+        return (weights @ rows).reshape((*weights.shape[:-1], *values.shape[1:]))
+    if weights.weights is not None:
+        rows = rows * weights.weights[:, None]
+    if rows.shape[1] == 1:
+        return torch.bincount(weights.index, rows[:, 0], weights.count).view(-1, *values.shape[1:])
+    return rows.new_zeros(weights.count, rows.shape[1]).index_add_(0, weights.index, rows).view(-1, *values.shape[1:])
 
 
-def binned_sum(bins: Tensor, size: int, weights: Tensor | None) -> Tensor:
-    """The weight of the cases in each bin."""
-    if weights is None:
-        return torch.bincount(bins, minlength=size)
-    return weights.new_zeros(*weights.shape[:-1], size).index_add_(-1, bins, weights)
+def binned_sum(bins: Tensor, size: int, weights: Weights, values: Tensor | None = None) -> Tensor:
+    """The weight of the cases in each bin, or their weighted `values`. `bins` is (cases,) or (cases, elements)."""
+    if isinstance(weights, Groups):
+        cells = bins.add(weights.index.view(-1, *[1] * (bins.ndim - 1)), alpha=size)
+        return binned_sum(cells, weights.count * size, weights.weights, values).view(-1, size)
+    if weights is not None:
+        weights = weights if bins.ndim == 1 else weights[..., None].expand(*weights.shape, bins.shape[1])
+        values = weights if values is None else weights * values
+    if values is None or values.ndim == bins.ndim:
+        return torch.bincount(bins.flatten(), None if values is None else values.flatten(), size)
+    values = values.flatten(-bins.ndim)
+    return values.new_zeros(*values.shape[:-1], size).index_add_(-1, bins.flatten(), values)
 
 
 @dataclass(frozen=True)
@@ -60,7 +95,7 @@ class Sum(Statistic):
             counts = counts if cases.known is None else cases.known.sum(1, dtype=torch.float64)
         return values, counts, cases.shares
 
-    def total(self, measurement: Measurement, weights: Tensor | None) -> Tensor:
+    def total(self, measurement: Measurement, weights: Weights) -> Tensor:
         return torch.stack([weighted_sum(each, weights) for each in measurement], dim=-1)
 
 
@@ -73,9 +108,14 @@ class Largest(Statistic):
     def measure(self, scores: Scores) -> Measurement:
         return (self.quantity(scores).amax(1),)
 
-    def total(self, measurement: Measurement, weights: Tensor | None) -> Tensor:
+    def total(self, measurement: Measurement, weights: Weights) -> Tensor:
         (values,) = measurement
-        return (values if weights is None else values.where(weights > 0, 0)).amax(-1)
+        if not isinstance(weights, Groups):
+            return (values if weights is None else values.where(weights > 0, 0)).amax(-1)
+        return values.new_zeros(weights.count).scatter_reduce_(0, weights.index, values, "amax")
+
+    def retotal(self, totals: Tensor, weights: Weights) -> Tensor:
+        return self.total((totals,), weights)
 
     def merge(self, first: Tensor, second: Tensor) -> Tensor:
         return torch.maximum(first, second)
@@ -92,16 +132,26 @@ class Spread(Statistic):
             squares, known = torch.cat([squares, torch.zeros_like(squares)], dim=1), known.repeat(1, 2)
         return targets.double(), squares, known
 
-    def total(self, measurement: Measurement, weights: Tensor | None) -> Tensor:
+    def total(self, measurement: Measurement, weights: Weights) -> Tensor:
         targets, squares, known = measurement
-        counted = known.double() if weights is None else weights[..., None] * known
-        weight = counted.sum(-2)
-        # About one of the targets, so that constant ones have a spread of exactly 0.
-        centre = targets.where(counted > 0, -torch.inf).amax(-2, keepdim=True).nan_to_num(neginf=0)
-        offsets = targets - centre
-        shift = ((counted * offsets).sum(-2) / weight).nan_to_num()
-        spread = (counted * (offsets - shift.unsqueeze(-2)).square()).sum(-2)
-        return torch.stack([weight, centre.squeeze(-2) + shift, spread, weighted_sum(squares, weights)], dim=-2)
+        return self._pooled(known.double(), targets, 0, squares, weights)
+
+    def retotal(self, totals: Tensor, weights: Weights) -> Tensor:
+        weight, mean, spread, squares = totals.unbind(-2)
+        return self._pooled(weight, mean, spread, squares, weights)
+
+    def _pooled(self, weight: Tensor, mean: Tensor, spread: Any, squares: Tensor, weights: Weights) -> Tensor:
+        own = weights.weights if isinstance(weights, Groups) else weights
+        own = own if own is None or own.ndim == 1 else None
+        # About a point within the targets, so that little cancels. What is left of constant ones is rounding.
+        centre = (weighted_sum(weight * mean, own) / weighted_sum(weight, own)).nan_to_num()
+        offsets = mean - centre
+        total, first = weighted_sum(weight, weights), weighted_sum(weight * offsets, weights)
+        second = weighted_sum(weight * offsets.square() + spread, weights)
+        shift = (first / total).nan_to_num()
+        spread = second - first * shift
+        spread = spread.where(spread > _CANCELLATION * second, 0)
+        return torch.stack([total, centre + shift, spread, weighted_sum(squares, weights)], dim=-2)
 
     def merge(self, first: Tensor, second: Tensor) -> Tensor:
         (weight, mean, spread, squares), (more, other_mean, other_spread, other_squares) = (

@@ -14,10 +14,10 @@ import pyarrow.compute as pc
 import pyarrow.csv
 
 from testnet.core.errors import TestnetError, brief, invalid
+from testnet.core.guards import reading
 from testnet.datastores.files.cells import find_decimal
 from testnet.datastores.files.columns import Converter, guess_type, is_all_words
 from testnet.datastores.files.dialect import find_dialect, find_encoding, split_hint
-from testnet.datastores.files.guards import reading
 from testnet.datastores.files.layout import find_layout
 from testnet.datastores.files.options import TableOptions
 from testnet.datastores.files.rows import SAMPLE_ROWS, Row

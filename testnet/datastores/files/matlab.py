@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 
 from testnet.core.errors import TestnetError
+from testnet.core.guards import check_unpacked, reading
 from testnet.core.libraries import is_instance, require
-from testnet.datastores.files.guards import check_unpacked, reading
 
 _HEADER_BYTES = 128
 _COMPRESSED = 15

@@ -8,9 +8,9 @@ import pandas as pd
 import pyarrow.parquet
 
 from testnet.core.errors import TestnetError, invalid
+from testnet.core.guards import check_unpacked, reading
 from testnet.datastores.files import delimited
 from testnet.datastores.files.columns import Converter, Locate
-from testnet.datastores.files.guards import check_unpacked, reading
 from testnet.datastores.files.options import TableOptions
 from testnet.datastores.files.workbook import read_sheet
 

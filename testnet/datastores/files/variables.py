@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from testnet.core.errors import TestnetError, invalid
-from testnet.datastores.files.guards import check_unpacked, reading, zip_size
+from testnet.core.guards import check_unpacked, reading, zip_size
 from testnet.datastores.files.matlab import loadmat
 
 SUFFIXES = {".npz", ".mat"}

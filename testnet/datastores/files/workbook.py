@@ -9,9 +9,9 @@ import pyarrow as pa
 
 from testnet.core import checks
 from testnet.core.errors import TestnetError, brief, invalid
+from testnet.core.guards import GIB, check_unpacked, reading, zip_size
 from testnet.core.libraries import require
 from testnet.datastores.files.columns import Converter, Locate
-from testnet.datastores.files.guards import GIB, check_unpacked, reading, zip_size
 from testnet.datastores.files.layout import find_layout
 from testnet.datastores.files.options import TableOptions
 from testnet.datastores.files.rows import SAMPLE_ROWS, Row

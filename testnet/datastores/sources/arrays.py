@@ -10,7 +10,7 @@ from testnet.core.errors import invalid
 from testnet.datastores.sources.given import column, read_weights
 from testnet.datastores.sources.items import Parts
 from testnet.datastores.sources.needs import Needs
-from testnet.datastores.sources.slots import Slots, read_inputs, read_targets
+from testnet.datastores.sources.slots import Slots, read_inputs, read_targets, with_names
 from testnet.datastores.sources.source import SURVEY_BYTES, SURVEY_OBSERVATIONS, Source
 
 _LIST_SAMPLE = 512
@@ -25,9 +25,9 @@ class ArraySource(Source):
         inputs, targets = read_inputs(parts.inputs, needs), read_targets(parts.targets, needs)
         slots = Slots(inputs, targets, needs)
         target_slots = {key: slots.target(given, slots.count) for key, given in targets.items()}
-        self.count = slots.count
+        self.count, self.columns = slots.count, [parts.columns]
         self.inputs = {key: slot.field for key, slot in slots.inputs.items()}
-        self.targets = {key: slot.field for key, slot in target_slots.items()}
+        self.targets = {key: with_names(slot.field, parts.targets[key]) for key, slot in target_slots.items()}
         self._inputs = {key: inputs[key].observations(slot.letters) for key, slot in slots.inputs.items()}
         self._targets = {key: targets[key].observations(slot.letters) for key, slot in target_slots.items()}
         self._weights = None if parts.weights is None else read_weights(parts.weights, self.count)

@@ -17,7 +17,7 @@ from testnet.datastores.queue import MinibatchQueue
 from testnet.datastores.sources import loaders
 from testnet.datastores.sources.arrays import ArraySource
 from testnet.datastores.sources.given import Listed, members
-from testnet.datastores.sources.items import TARGET_KEYS, Parts, split_item, transposed
+from testnet.datastores.sources.items import TARGET_KEYS, split_item, transposed
 from testnet.datastores.sources.needs import Needs
 from testnet.datastores.sources.paths import open_file
 from testnet.datastores.sources.pieces import Chunks, indexed_chunks, observation_chunks, own_copy, piece_chunks
@@ -59,9 +59,10 @@ def _weights_apart(needs: Needs) -> Any:
 
 
 def _refuse_apart(targets: Any, needs: Needs, why: str) -> None:
-    if targets is not None or _weights_apart(needs) is not None:
+    given = {needs.passed_apart: needs.passed_apart, "weights": _weights_apart(needs), "targets": targets}
+    if names := [name for name, value in given.items() if value is not None]:
         raise TestnetError(
-            f"{'weights' if targets is None else 'targets'}: they cannot be passed apart from data that {why}, since "
+            f"{names[-1]}: they cannot be passed apart from data that {why}, since "
             "nothing pairs them with its observations. Put them in its items, or pass data that is read in order."
         )
 
@@ -79,7 +80,8 @@ def _as_they_come(source: Source) -> Source:
 def _whole(item: Any, targets: Any, needs: Needs) -> Source:
     parts = split_item(item, needs, apart=targets is not None)
     weights = needs.options.weights if parts.weights is None else parts.weights
-    return ArraySource(Parts(parts.inputs, parts.targets if targets is None else members(targets), weights), needs)
+    wanted = parts.targets if targets is None else members(targets)
+    return ArraySource(replace(parts, targets=wanted, weights=weights), needs)
 
 
 def _open_datastore(store: Any, targets: Any, needs: Needs) -> Source:
@@ -100,7 +102,7 @@ def _open_datastore(store: Any, targets: Any, needs: Needs) -> Source:
         source = _streamed(piece_chunks(store, needs, targets), None, needs)
     else:
         source = _streamed(piece_chunks(store, needs, vectors=True), targets, needs)
-    source.locate = getattr(store, "locate", None)
+    source.locate, source.has_files = getattr(store, "locate", None), store.is_indexable
     return source
 
 
@@ -132,9 +134,19 @@ def _open_dataset(dataset: Any, positions: Sequence[int], targets: Any, needs: N
     source = _named(
         StreamSource(chunks, needs, len(positions), targets, _weights_apart(needs)), None if apart else dataset, needs
     )
-    if is_instance(dataset, "torchvision.datasets.folder", "DatasetFolder"):
-        source.locate = lambda position: dataset.samples[positions[position]][0]
+    return _with_files(source, dataset, positions)
+
+
+def _with_files(source: Source, dataset: Any, positions: Sequence[int]) -> Source:
+    if is_instance(_innermost(dataset), "torchvision.datasets.folder", "DatasetFolder"):
+        source.locate, source.has_files = lambda position: _file(dataset, positions[position]), True
     return source
+
+
+def _file(dataset: Any, index: int) -> str:
+    if isinstance(dataset, torchdata.Subset):
+        return _file(dataset.dataset, dataset.indices[index])
+    return str(dataset.samples[index][0])
 
 
 def _open_loader(loader: torchdata.DataLoader[Any], targets: Any, needs: Needs) -> Source:
@@ -161,7 +173,7 @@ def _open_loader(loader: torchdata.DataLoader[Any], targets: Any, needs: Needs) 
     )
     source = StreamSource(chunks, needs, len(positions), targets, _weights_apart(needs))
     source.resizable = plain
-    return _named(source, dataset if targets is None else None, needs)
+    return _with_files(_named(source, dataset if targets is None else None, needs), dataset, positions)
 
 
 def _collated_chunks(loader: Iterable[tuple[bool, Any]], needs: Needs, apart: bool) -> Chunks:

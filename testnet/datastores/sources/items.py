@@ -1,6 +1,6 @@
 """Tell the inputs from the targets in the items of datasets, loaders and datastores."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from numbers import Number
 from typing import Any
@@ -15,6 +15,7 @@ from testnet.datastores.sources.needs import Needs
 from testnet.formats.formatted import dlarray
 
 TARGET_KEYS = ("labels", "label", "target", "targets")
+DESCRIBING = "metadata, ids or groups"
 
 
 @dataclass
@@ -26,6 +27,8 @@ class Parts:
     weights: Any = None
     borrowed: bool = False
     """Whether their memory may be reused once the next ones are asked for."""
+    columns: dict[Any, Any] = field(default_factory=dict)
+    """What describes them, if that is kept: the columns that were named, and a table's features."""
 
 
 def is_record(item: Any) -> bool:
@@ -119,6 +122,7 @@ def split_mapping(item: Mapping[Any, Any], needs: Needs, selective: bool, names:
         if needs.options.weights not in values:
             raise invalid("weights", f"one of {list(values)}", brief(needs.options.weights))
         weights = values.pop(needs.options.weights)
+    columns = take_described(values, needs, keep={*parameters.required, *names})
     if missing := [name for name in names if name not in values]:
         raise invalid("targets", f"names among {list(values)}", brief(missing[0]))
     found = [key for key in TARGET_KEYS if key in values and key not in parameters.required]
@@ -150,7 +154,19 @@ def split_mapping(item: Mapping[Any, Any], needs: Needs, selective: bool, names:
         key=lambda key: (isinstance(key, str), key in parameters.auxiliary, key not in parameters.positional[:1]),
     )
     keyed = len(targets) > 1 or any(name in (needs.output_names or ()) for name in targets)
-    return Parts({key: inputs[key] for key in order}, targets if keyed else dict(enumerate(targets.values())), weights)
+    targets = targets if keyed else dict(enumerate(targets.values()))
+    return Parts({key: inputs[key] for key in order}, targets, weights, columns=columns)
+
+
+def take_described(values: dict[Any, Any], needs: Needs, keep: Collection[Any] = ()) -> dict[Any, Any]:
+    """Move the entries that describe the observations out of `values`, but leave those in `keep` there too."""
+    columns = {}
+    for name in needs.described or ():
+        if name not in values:
+            raise invalid(DESCRIBING, f"names among {brief(list(values))}", brief(name))
+        value = values[name] if name in keep else values.pop(name)
+        columns[name] = value.values if isinstance(value, Listed) else value
+    return columns
 
 
 def _first(value: Any) -> Any:
@@ -200,4 +216,5 @@ def array_parts(data: Any, targets: Any, needs: Needs) -> Parts:
         parts = Parts(members(data))
     weights = needs.options.weights if parts.weights is None else parts.weights
     inputs = {key: _decoded(value, needs) for key, value in parts.inputs.items()}
-    return Parts(inputs, (parts.targets if targets is None else members(targets)) if needs.scores else {}, weights)
+    wanted = (parts.targets if targets is None else members(targets)) if needs.scores else {}
+    return Parts(inputs, wanted, weights, columns=parts.columns)

@@ -27,6 +27,10 @@ class Needs:
     image_transform: Callable[[], Callable[[Any], Any] | None]
     target_keys: tuple[str, ...] = ()
     """The entries of dict items that the caller has named as the targets."""
+    described: tuple[Hashable, ...] | None = None
+    """The columns or entries that describe the observations, and are no inputs. None: no description is kept."""
+    passed_apart: str | None = None
+    """An argument beside the targets and weights that pairs with the observations by position."""
 
     def name_inputs(self, inputs: dict[Key, Any]) -> dict[Key, Any]:
         """The inputs under the declared names, in the declared order."""

@@ -7,7 +7,7 @@ from testnet.core.errors import TestnetError, brief, invalid
 from testnet.core.libraries import is_instance
 from testnet.datastores.sources.arrays import ArraySource
 from testnet.datastores.sources.given import members
-from testnet.datastores.sources.items import Parts
+from testnet.datastores.sources.items import DESCRIBING, Parts
 from testnet.datastores.sources.needs import Needs
 from testnet.datastores.sources.source import Source
 from testnet.datastores.sources.tables import table_parts
@@ -69,7 +69,8 @@ def _variable_parts(values: dict[str, Any], targets: Any, needs: Needs) -> Parts
         raise invalid("targets", f"the name of one of the variables {list(values)}", "none")
     wanted = {} if targets is None else each(targets, "targets")
     weights = look_up(needs.options.weights, "weights")
+    columns = {name: look_up(name, DESCRIBING) for name in needs.described or ()}
     remaining = [name for name in values if name not in taken]
     if named is None and len(remaining) != 1:
         raise invalid("inputs", f"the name of one of the variables {remaining}", "none", "Pass inputs=.")
-    return Parts(each(remaining if named is None else named, "inputs"), wanted, weights)
+    return Parts(each(remaining if named is None else named, "inputs"), wanted, weights, columns=columns)

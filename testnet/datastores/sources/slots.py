@@ -2,11 +2,12 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from testnet.core.batch import Key
 from testnet.core.errors import TestnetError, invalid
+from testnet.core.libraries import is_instance
 from testnet.datastores.sources.given import Given, read_given
 from testnet.datastores.sources.needs import Needs
 from testnet.datastores.sources.source import Field
@@ -124,3 +125,10 @@ class Slots:
             fix = "Name their axes with target_data_formats."
             raise invalid("targets", "one axis that fits the observations", f"shape {target.shape}", fix)
         return _slot(target, likeliest[0], [[each for each in group if each.find("B") == axis] for group in fitting])
+
+
+def with_names(field: Field, value: Any) -> Field:
+    if is_instance(value, "pandas", "DataFrame"):
+        return replace(field, names=tuple(value.columns))
+    named = is_instance(value, "pandas", "Series") and value.name is not None
+    return replace(field, names=(value.name,)) if named else field

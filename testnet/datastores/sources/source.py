@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Iterator
 from dataclasses import dataclass, replace
+from typing import Any
 
 import torch
 
@@ -23,6 +24,8 @@ class Field:
     given_shape: tuple[int, ...]
     """Its shape as the caller knows it, for messages."""
     levels: Levels | None = None
+    names: tuple[Hashable, ...] | None = None
+    """Of the table's columns that it came from."""
 
     @property
     def format(self) -> str:
@@ -41,6 +44,10 @@ class Source(ABC):
     """A dataset's own names for its integer labels."""
     locate: Callable[[int], str] | None = None
     """The file, and the line, that an observation came from."""
+    has_files = False
+    """Whether `locate` gives a file that holds the observation alone."""
+    columns: list[dict[Any, Any]]
+    """What describes the observations that have been read, a chunk at a time."""
     _copies: tuple[tuple[bool, Key, Key], ...] = ()
 
     @abstractmethod

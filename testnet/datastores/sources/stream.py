@@ -1,5 +1,6 @@
 """Data that comes a chunk at a time, as a source."""
 
+import copy
 from collections import deque
 from collections.abc import Generator, Iterator
 from typing import Any
@@ -13,7 +14,7 @@ from testnet.core.errors import brief, invalid
 from testnet.datastores.sources.given import Given, Observations, column, members, read_weights
 from testnet.datastores.sources.items import Parts
 from testnet.datastores.sources.needs import Needs
-from testnet.datastores.sources.slots import Slot, Slots, read_inputs, read_targets
+from testnet.datastores.sources.slots import Slot, Slots, read_inputs, read_targets, with_names
 from testnet.datastores.sources.source import SURVEY_BYTES, SURVEY_OBSERVATIONS, Source
 from testnet.formats.arrays import MISSING, Levels
 
@@ -32,7 +33,7 @@ class StreamSource(Source):
         """`targets` and `weights` are for all `count` observations, and take the place of the chunks' own."""
         self._parts, self._needs, self.count = chunks, needs, count
         self._waiting: deque[Batch] = deque()
-        self._position = 0
+        self._position, self.columns = 0, []
         try:
             self._start(next(chunks, None), targets, weights)
         except BaseException:
@@ -57,11 +58,15 @@ class StreamSource(Source):
         self._apart = {key: apart[key].observations(slot.letters) for key, slot in apart_slots.items()}
         self._weights = None if weights is None else read_weights(weights, self.count or 0)
         self.inputs = {key: slot.field for key, slot in slots.inputs.items()}
-        self.targets = {key: slot.field for key, slot in (self._target_slots | apart_slots).items()}
+        given = first.targets if targets is None else members(targets)
+        slots_by_key = self._target_slots | apart_slots
+        self.targets = {key: with_names(slot.field, given[key]) for key, slot in slots_by_key.items()}
         self._waiting.append(self._batch(first, inputs, own))
         self.device = next(iter(self._waiting[0].inputs.values()))[0].device
 
-    def _columns(self, given: dict[Key, Given], slots: dict[Key, Slot], argument: str, copy: bool) -> dict[Key, Column]:
+    def _columns(
+        self, given: dict[Key, Given], slots: dict[Key, Slot], argument: str, clone: bool
+    ) -> dict[Key, Column]:
         if list(given) != list(slots):
             raise invalid(argument, f"the parts {list(slots)} in every item", brief(list(given)), at=self._position)
         columns = {}
@@ -73,7 +78,7 @@ class StreamSource(Source):
             # Whoever made the chunk may fill the same memory with the next.
             columns[key] = (
                 values
-                if not copy
+                if not clone
                 else values.clone()
                 if isinstance(values, Tensor)
                 else [each.clone() for each in values]
@@ -100,6 +105,8 @@ class StreamSource(Source):
         if len(set(counts)) > 1:
             raise invalid("data", "as many observations in each part of a batch", counts, at=start)
         self._position += counts[0]
+        if parts.columns:
+            self.columns.append(copy.deepcopy(parts.columns) if parts.borrowed else parts.columns)
         span = slice(start, self._position)
         weights = None if parts.weights is None else read_weights(parts.weights, counts[0], start)
         return Batch(

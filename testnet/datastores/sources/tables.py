@@ -10,7 +10,7 @@ from testnet.core.checks import is_integer
 from testnet.core.errors import TestnetError, brief, invalid
 from testnet.core.spelling import plain
 from testnet.datastores.sources.given import Listed, is_array, members
-from testnet.datastores.sources.items import Parts
+from testnet.datastores.sources.items import DESCRIBING, Parts
 from testnet.datastores.sources.needs import Needs
 from testnet.formats.arrays import MISSING, as_array
 from testnet.formats.labels import match_names
@@ -48,7 +48,7 @@ def _named_columns(targets: Any, frame: "pd.DataFrame") -> list[Hashable] | None
 
 
 def _values(frame: "pd.DataFrame", columns: list[Hashable]) -> Any:
-    return frame[columns[0]] if len(columns) == 1 else frame[columns].to_numpy()
+    return frame[columns[0]] if len(columns) == 1 else frame[columns]
 
 
 def _target_parts(frame: "pd.DataFrame", targets: Any) -> tuple[dict[Any, Any], list[Hashable]]:
@@ -74,6 +74,8 @@ def table_parts(
         taken.append(_find(weights, frame, "weights"))
         weights = frame[taken[0]]
     declared = [_find(name, frame, "feature_names") for name in needs.feature_names or ()]
+    described = {name: _find(name, frame, DESCRIBING) for name in needs.described or ()}
+    taken += [column for column in described.values() if column not in declared]
     wanted: dict[Any, Any] = {}
     if targets is not None:
         wanted, columns = _target_parts(frame, targets)
@@ -95,7 +97,13 @@ def table_parts(
         if coded is not None and coded.setdefault(name, levels) != levels and name not in (needs.categories or ()):
             fix = "List them all in Network(categories=...)."
             raise invalid(f"column {name!r}", f"the categories {brief(coded[name])} in every table", brief(levels), fix)
-    return Parts({0: _features(frame, features, needs, start)}, wanted, weights)
+    parts = Parts({0: _features(frame, features, needs, start)}, wanted, weights)
+    if needs.described is not None:
+        flat = [name for name in features if not is_array(frame[name].iloc[0]) and name not in described.values()]
+        parts.columns = {name: frame[column] for name, column in described.items()} | {
+            name: frame[name] for name in flat
+        }
+    return parts
 
 
 def _features(frame: "pd.DataFrame", columns: list[Any], needs: Needs, start: int) -> Any:

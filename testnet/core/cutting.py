@@ -1,16 +1,44 @@
 """Cut a block of observations into the cases that metrics measure."""
 
 from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
 from testnet.core.cases import FEW_CHANNELS, Cases
 from testnet.core.errors import invalid
-from testnet.engine.targets import Targets, both, first_observation
 
 BLOCK_ELEMENTS = 1 << 19
 """Outputs are measured about this many at a time: enough to hide Python's cost, and few enough to stay cached."""
+
+
+@dataclass(frozen=True)
+class Targets:
+    values: Tensor
+    """(observations, 1, positions) class indices, or (observations, channels, positions) values."""
+    are_classes: bool
+    scored: Tensor | None
+    """Of the same shape; None if all are scored."""
+
+
+def first_observation(mask: Tensor, positions: Tensor) -> int:
+    return int(positions[mask.reshape(len(mask), -1).any(1).cpu()].min())
+
+
+def both(first: Tensor | None, second: Tensor | None) -> Tensor | None:
+    return second if first is None else first if second is None else first & second
+
+
+class Block(NamedTuple):
+    """Observations of one shape, with their checked targets."""
+
+    outputs: Tensor
+    """(observations, channels, positions)."""
+    targets: Targets
+    positions: Tensor
+    weights: Tensor | None
 
 
 def refuse_nan(outputs: Tensor, scored: Tensor | None, positions: Tensor) -> bool:
@@ -42,10 +70,9 @@ def _take(rows: Tensor, kept: Tensor | None) -> Tensor:
     return rows.T.gather(1, kept.expand(rows.shape[1], -1)).T
 
 
-def make_cases(
-    outputs: Tensor, targets: Targets, positions: Tensor, weights: Tensor | None, classifies: bool, splits: bool
-) -> Iterator[Cases]:
-    """`outputs` is (observations, channels, positions)."""
+def make_cases(block: Block, classifies: bool, splits: bool) -> Iterator[Cases]:
+    """With `splits`, the cases of a large observation may come in several parts."""
+    outputs, targets, positions, weights = block
     count, channels, length = outputs.shape
     finite = refuse_nan(outputs, targets.scored, positions)
     scored = None if targets.scored is None else targets.scored.any(1)
@@ -86,7 +113,7 @@ def make_cases(
             scores = scores.clamp(max=torch.finfo(dtype).max)  # so that the top score less itself is 0
         yield Cases(
             outputs=scores,
-            targets=values[:, 0] if targets.are_classes else values,
+            targets=values[:, 0].long() if targets.are_classes else values,
             known=None if known is None or known.all() else known,
             observations=each_case(positions.to(scores.device), width, kept),
             shares=each_case(1 / sizes, width, kept),

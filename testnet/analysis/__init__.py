@@ -1,0 +1,1 @@
+"""From the record of one pass to tables."""
