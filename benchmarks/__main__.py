@@ -6,20 +6,21 @@ import statistics
 import sys
 from concurrent.futures import ProcessPoolExecutor
 
+from benchmarks import analyses, overheads, simulations
 from benchmarks.harness import measure
-from benchmarks.overheads import OVERHEADS
 from benchmarks.rows import ROWS
 
 TUNED_MEAN = 1.6
+CHECKS = overheads.CHECKS | analyses.CHECKS | simulations.CHECKS
 
 
 def main():
     parser = argparse.ArgumentParser(prog="make bench ARGS=", description=__doc__)
-    parser.add_argument("rows", nargs="*", metavar="ROW", help=f"any of {', '.join([*ROWS, *OVERHEADS])}")
+    parser.add_argument("rows", nargs="*", metavar="ROW", help=f"any of {', '.join([*ROWS, *CHECKS])}")
     parser.add_argument("--others", action="store_true", help="also ignite, Lightning, torch.compile, ONNX Runtime")
     arguments = parser.parse_args()
-    names = arguments.rows or [*ROWS, *OVERHEADS]
-    if unknown := set(names) - {*ROWS, *OVERHEADS}:
+    names = arguments.rows or [*ROWS, *CHECKS]
+    if unknown := set(names) - {*ROWS, *CHECKS}:
         parser.error(f"unknown rows: {', '.join(unknown)}")
 
     print("| workload | testnet (first call) | usual | tuned (batch) | × usual (target) | × tuned | peak MB (usual) |")
@@ -44,8 +45,8 @@ def main():
         mean = statistics.geometric_mean(against_tuned)
         notes.append(f"networks against the tuned loop, geometric mean: {mean:.2f}× (at least {TUNED_MEAN}×)")
         missed += ["geometric mean"] * (mean < TUNED_MEAN and not arguments.rows)
-    for name in filter(OVERHEADS.__contains__, names):
-        note, met = OVERHEADS[name]()
+    for name in filter(CHECKS.__contains__, names):
+        note, met = CHECKS[name]()
         notes.append(note)
         missed += [name] * (not met)
     print("", *(f"- {note}" for note in notes), f"\nMissed: {', '.join(missed)}" if missed else "", sep="\n")

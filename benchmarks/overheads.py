@@ -78,4 +78,4 @@ def csv_reading():
     ) <= 1.2
 
 
-OVERHEADS = {"containers": containers, "csv": csv_reading, "import": import_time, "small": small_call}
+CHECKS = {"containers": containers, "csv": csv_reading, "import": import_time, "small": small_call}

@@ -1,3 +1,4 @@
+import numpy as np
 import pytest
 import torch
 from torch import nn
@@ -33,3 +34,14 @@ class Lambda(nn.Module):
 
     def forward(self, *args, **kwargs):
         return self.function(self, *args, **kwargs)
+
+
+GROUPED_LOSSES = {"binodeviance": 0.1388, "exponential": 0.3829, "hinge": 0.0308, "logit": 0.3232}
+GROUPED_LOSSES |= {"quadratic": 0.0154, "classiferror": 0.02, "classifcost": 0.02, "mincost": 0.02}
+
+
+def grouped_scores():
+    """150 rows in five groups, each scored with its group's proportions. MATLAB gives `GROUPED_LOSSES` for them."""
+    groups = np.array([(50, 0, 0), (0, 47, 0), (0, 0, 1), (0, 2, 4), (0, 1, 45)])
+    scores = (groups / groups.sum(1, keepdims=True)).repeat(groups.sum(1), axis=0)
+    return scores, np.tile(np.arange(3), 5).repeat(groups.ravel())

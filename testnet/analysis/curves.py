@@ -69,8 +69,9 @@ class Curve:
 
     def roc(self) -> pd.DataFrame:
         found, raised = self._gains("the ROC curve")
+        area, pairs = np.trapezoid(self.hits, self.alarms), self.hits[-1] * self.alarms[-1]
         columns = {"threshold": self.thresholds, "false_positive_rate": raised, "true_positive_rate": found}
-        return self._table(columns, auc=np.trapezoid(found, raised))
+        return self._table(columns, auc=area / pairs if pairs else math.nan)
 
     def precision_recall(self) -> pd.DataFrame:
         recall = self._gains("the precision-recall curve")[0]

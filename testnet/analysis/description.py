@@ -10,11 +10,10 @@ import pandas as pd
 import torch
 from numpy.typing import NDArray
 
-from testnet.core.archive import storable
+from testnet.core.archive import storable, storable_column
 from testnet.core.errors import brief, invalid
 
 _OUTCOMES = {"target", "prediction", "confidence", "loss", "correct", "error", "cases", "mistakes", "weight"}
-_PLAIN = {"string", "boolean", "date", "time", "bytes", "empty"}
 
 
 @dataclass(frozen=True)
@@ -55,10 +54,7 @@ def as_column(values: Any, count: int | None, argument: str) -> "pd.Series[Any]"
             argument, expected, f"{len(values)} values" if is_flat and np.ndim(values) == 1 else brief(values)
         )
     column = pd.Series(values.to_flat_index() if isinstance(values, pd.Index) else values, copy=True)
-    column = column.reset_index(drop=True).infer_objects()
-    if column.dtype.kind == "c" or (column.dtype == object and pd.api.types.infer_dtype(column) not in _PLAIN):
-        return column.map(str, na_action="ignore")
-    return column
+    return storable_column(column.reset_index(drop=True))
 
 
 @dataclass(frozen=True)
@@ -127,7 +123,9 @@ class Asked:
             for argument, columns in self._apart.items()
         }
         own |= apart.get("metadata", {})
-        roles = {"file": pd.Series(files)} if files else {}
+        roles = (
+            {"file": pd.Series([each.encode(errors="backslashreplace").decode() for each in files])} if files else {}
+        )
         for argument, role, given in (("ids", "id", self.ids), ("groups", "group", self.groups)):
             if given is not None:
                 roles[role] = own[given] if isinstance(given, str) else apart[argument][role]

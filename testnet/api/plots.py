@@ -117,7 +117,8 @@ class Plots:
         table = self._evaluation.metrics(metrics, interval=options.pop("interval", 0.95), **options)
         names = table.index.unique(-1)
         sliced = len(names) == 1 and table.index.nlevels > 1
-        return self._draw(value_plots.estimates, ax, table.droplevel(-1) if sliced else table, ", ".join(names))
+        title = ", ".join(names) + f" by {table.index.names[0]}" * (table.index.nlevels > 1)
+        return self._draw(value_plots.estimates, ax, table.droplevel(-1) if sliced else table, title)
 
     def errors(self, ax: Axes | None = None, **options: Any) -> Axes:
         return self._draw(value_plots.named_values, ax, self._evaluation.errors(**options), "Errors", True)

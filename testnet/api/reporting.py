@@ -43,7 +43,8 @@ def report_page(evaluation: Evaluation, title: str | None, metrics: Any, time: A
     with warnings.catch_warnings(record=True, action="always", category=TestnetWarning) as caught:
         values = evaluation.metrics(metrics, interval=_LEVEL)
         sections = list(_Report(evaluation, time).sections())
-    notes = [f"Each value is followed by its {_LEVEL:.0%} confidence interval. Accuracy is in percent."]
+    notes = [f"Each value is followed by its {_LEVEL:.0%} confidence interval."]
+    notes[0] += " Accuracy is in percent." * ("accuracy" in values.index)
     notes += list(dict.fromkeys(str(each.message) for each in caught if each.category is TestnetWarning))[:5]
     if not isinstance(evaluation._record.kept, Raw):
         notes.append("The raw scores were not kept, so the analyses that need them are left out.")
@@ -110,7 +111,7 @@ class _Report:
                 text = "The profit takes a cost of 1 for each case contacted, and an income of 2 for each positive."
             yield Section("Ranking", text, list(map(Picture.of_plot, draws)))
         draws = [*[plot.calibration] * self._has_scores, *[plot.margin] * (not multilabel)]
-        tables = [Table.of(evaluation.errors())] if self._has_scores else []
+        tables = [Table.of(evaluation.errors().T, index=False)] if self._has_scores else []
         if draws:
             text = "Calibrated probabilities lie on the diagonal. A margin below 0 is a mistake."
             yield Section("Probabilities", text, list(map(Picture.of_plot, draws)), tables)
@@ -150,7 +151,8 @@ class _Report:
         text = f"Slices with a worse {metric} than chance explains: {len(weak)} of the {weak.attrs['tried']:,} tried."
         few = [name for name in description.metadata if 1 < description.frame[name].nunique() <= _MOST_GROUPS]
         plots = [Picture.of_plot(partial(self._plot.metrics, by=name)) for name in few[:_MOST_SLICED_COLUMNS]]
-        yield Section("Slices", text, plots, [Table.of(weak, index=False)] if len(weak) else [])
+        if plots or weak.attrs["tried"]:
+            yield Section("Slices", text, plots, [Table.of(weak, index=False)] if len(weak) else [])
 
     def _worst(self) -> Section:
         record, table = self._record, self._evaluation._table
@@ -162,7 +164,7 @@ class _Report:
         for position, row in zip(worst.index, worst.to_dict("records"), strict=True):
             if position in record.thumbnails:
                 name = shortened(row.get("file", row.get("id")), 40)
-                shown: list[str] = [key for key in ("target", "prediction", "confidence") if key in row] or ["loss"]
+                shown: list[str] = [key for key in ("target", "prediction", "mistakes", "loss") if key in row]
                 lines = [name, *(f"{key} {shortened(cell(row[key]), 40)}" for key in shown)]
                 cards.append((Picture.of_pixels(record.thumbnails[position].numpy(), name), lines))
         return Section(

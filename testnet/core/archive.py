@@ -30,6 +30,18 @@ def storable(name: Hashable) -> Hashable:
     return name if isinstance(name, int | float | str) else str(name)
 
 
+def storable_column(column: "pd.Series[Any]") -> "pd.Series[Any]":
+    """With text in place of the values that Arrow would not give back as they were."""
+    if isinstance(column.dtype, pd.CategoricalDtype):
+        levels = column.cat.categories
+        is_plain = pd.api.types.infer_dtype(levels) in ("string", "integer", "floating", "boolean")
+        return column if is_plain else column.map(str, na_action="ignore")
+    column = (column.sparse.to_dense() if isinstance(column.dtype, pd.SparseDtype) else column).infer_objects()
+    if column.dtype == object and pd.api.types.infer_dtype(column) in ("string", "boolean", "date", "time", "empty"):
+        return column
+    return column.map(str, na_action="ignore") if column.dtype == object or column.dtype.kind in "cS" else column
+
+
 def write_archive(path: PathLike, kind: str, version: int, content: dict[str, Any]) -> None:
     """Beside what JSON holds, `content` may have tensors, arrays and DataFrames."""
     with replacing(path) as file, zipfile.ZipFile(file, "w") as archive:

@@ -20,7 +20,8 @@ def _curves(
     ax: Axes, tables: Tables, x: str, y: str, summary: tuple[str, str] | None = None, **style: Any
 ) -> list[Any]:
     def label(table: pd.DataFrame) -> str:
-        name = shortened(table.attrs["class_name"], 28)
+        name = table.attrs["class_name"]
+        name = shortened(name, 28) if isinstance(name, str) else f"class {name}"
         return name if summary is None else f"{name} ({summary[0]} {table.attrs[summary[1]]:.3f})"
 
     return [line(ax, table[x], table[y], label(table), **style) for table in tables]

@@ -10,28 +10,38 @@ from numpy.typing import ArrayLike, NDArray
 from testnet.report.text import literal, shortened
 
 GUIDE: dict[str, Any] = {"color": "0.6", "linewidth": 1, "linestyle": "--", "zorder": 1}
-_STRETCHES = 600
+_POINTS = 2400
 
 
-def thinned(*series: ArrayLike) -> NDArray[np.intp]:
-    """The rows that draw these as all would: the ends, and the extremes of each short stretch."""
-    count = np.shape(series[0])[0]
-    if count <= 4 * _STRETCHES:
+def extremes(values: NDArray[Any]) -> NDArray[np.intp]:
+    """The rows that draw a series as all would: the ends, and the extremes of each short stretch."""
+    count = len(values)
+    if count <= _POINTS:
         return np.arange(count)
-    size = count // _STRETCHES
+    size = 4 * count // _POINTS
     starts, rows = np.arange(0, count - size + 1, size), [np.array([0, count - 1])]
-    for values in map(np.asarray, series):
-        for offset, stretches in (
-            (starts, values[: len(starts) * size].reshape(-1, size)),
-            (count - size, values[None, -size:]),
-        ):
-            rows += [offset + stretches.argmin(1), offset + stretches.argmax(1)]
+    for offset, stretches in (
+        (starts, values[: len(starts) * size].reshape(-1, size)),
+        (count - size, values[None, -size:]),
+    ):
+        rows += [offset + stretches.argmin(1), offset + stretches.argmax(1)]
     return np.unique(np.concatenate(rows))
 
 
-def line(ax: Axes, x: ArrayLike, y: ArrayLike, label: Hashable = "", **style: Any) -> Any:
-    rows = thinned(y)
-    return ax.plot(np.asarray(x)[rows], np.asarray(y)[rows], label=shortened(label, 48), **style)[0]
+def _along_path(x: NDArray[Any], y: NDArray[Any]) -> NDArray[np.intp]:
+    """Rows at even distances along a curve, each with the one before it, so that jumps stay jumps."""
+    if len(x) <= _POINTS:
+        return np.arange(len(x))
+    steps = sum(np.abs(np.diff(each)) / (np.ptp(each) or 1) for each in (np.nan_to_num(x), np.nan_to_num(y)))
+    path = np.cumsum(steps)
+    rows = path.searchsorted(np.linspace(0, path[-1], _POINTS // 2))
+    return np.unique(np.concatenate([[0, len(x) - 1], rows, rows + 1]))
+
+
+def line(ax: Axes, x: ArrayLike, y: ArrayLike, label: Hashable, rows: Any = None, **style: Any) -> Any:
+    x, y = np.asarray(x), np.asarray(y)
+    rows = _along_path(x, y) if rows is None else rows
+    return ax.plot(x[rows], y[rows], label=shortened(label, 48), **style)[0]
 
 
 def legend(ax: Axes, handles: Sequence[Any], **options: Any) -> None:

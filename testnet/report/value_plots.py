@@ -8,7 +8,7 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 
-from testnet.report.drawing import GUIDE, bars, legend, line, ticks, titled
+from testnet.report.drawing import GUIDE, bars, extremes, legend, line, ticks, titled
 from testnet.report.text import cell, literal, shortened
 
 Tables = Mapping[Hashable, pd.DataFrame]
@@ -82,9 +82,10 @@ def outputs(ax: Axes, tables: Tables) -> Axes:
             table = table.sort_index(kind="stable")
         time, several = _time_axis(ax, table), len(tables) > 1
         prefix = f"{shortened(name, 28)}: " * several
-        drawn.append(line(ax, time, table["target"], f"{prefix}target", color=f"C{at}", linewidth=1.2))
-        style = {"color": f"C{at}", "linestyle": "--"} if several else {"color": "C1"}
-        drawn.append(line(ax, time, table["prediction"], f"{prefix}prediction", linewidth=1.2, **style))
+        predicted = {"color": f"C{at}", "linestyle": "--"} if several else {"color": "C1"}
+        for column, style in (("target", {"color": f"C{at}", "zorder": 3}), ("prediction", predicted)):
+            values = table[column].to_numpy()
+            drawn.append(line(ax, time, values, prefix + column, extremes(values), linewidth=1.2, **style))
     legend(ax, drawn, loc="upper left")
     return titled(ax, _title("Outputs", tables), table.index.name, "Value")
 
