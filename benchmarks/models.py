@@ -9,6 +9,7 @@ from torch import nn
 from torch.nn import functional as F
 
 SHARED_DATA = Path(__file__).resolve().parents[2] / "shared" / "data"
+CIFAR_CLASSES = ["airplane", "automobile", "bird", "cat", "deer", "dog", "frog", "horse", "ship", "truck"]
 
 
 def mlp(*widths):

@@ -1,4 +1,4 @@
-"""How often intervals cover the truth, and how often weak slices are found. Every simulation is seeded."""
+"""How often intervals cover the truth, weak slices are found, and gates fail. Every simulation is seeded."""
 
 import math
 
@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 from scipy import stats
 
-from testnet import Evaluation
+from testnet import Evaluation, Rule, gate
 
 
 def _labels(rng, count, shares, recall):
@@ -104,4 +104,24 @@ def slice_searches():
     return f"{text}, and one that is not there {false:.1%} (at most 5%)", min(group, span) >= 0.9 and false <= 0.05
 
 
-CHECKS = {"coverage": coverages, "slices": slice_searches}
+def gate_failures(runs, count, drop, slices=1, metric="accuracy"):
+    """How often a model that is right 0.9 − `drop` of the time fails against one that is right 0.9."""
+    rng, failed = np.random.default_rng(2), 0
+    rule = Rule(metric, max_drop=0, only_if_significant=0.95, by=np.arange(count) % slices if slices > 1 else None)
+    for _ in range(runs):
+        truth = rng.integers(2, size=count)
+        new, old = (Evaluation.from_scores(truth ^ (rng.random(count) > each), truth) for each in (0.9 - drop, 0.9))
+        failed += not gate(new, rule, old)
+    return failed / runs
+
+
+def significance():
+    notes, met = [], True
+    for metric, runs in (("accuracy", 2000), ("fscore", 500)):
+        same, sliced, worse = (gate_failures(runs, 5000, *each, metric) for each in [(0, 1), (0, 20), (0.05, 1)])
+        notes.append(f"{metric}: equal {same:.1%}, with 20 slices {sliced:.1%}, 5 points worse {worse:.1%}")
+        met &= max(same, sliced) <= 0.05 and worse >= 0.95
+    return f"a significance gate fails; {'; '.join(notes)} (at most 5%, and at least 95%)", met
+
+
+CHECKS = {"coverage": coverages, "slices": slice_searches, "significance": significance}

@@ -12,10 +12,8 @@ import pandas as pd
 import torch
 from torch import nn
 
-from benchmarks.models import SHARED_DATA, cifar10
+from benchmarks.models import CIFAR_CLASSES, SHARED_DATA, cifar10
 from testnet import Network, evaluate
-
-CIFAR_CLASSES = ["airplane", "automobile", "bird", "cat", "deer", "dog", "frog", "horse", "ship", "truck"]
 
 
 def trained(x, y, loss, hidden, steps):

@@ -13,16 +13,20 @@ if TYPE_CHECKING:
     from testnet.core.errors import TestnetError, TestnetWarning
     from testnet.datastores.files.matlab import loadmat
     from testnet.formats import dlarray, onehotencode, padsequences, scores2label
+    from testnet.gates.judging import gate
+    from testnet.gates.rules import Rule
     from testnet.networks import Network, load_network
 
 __all__ = [
     "Evaluation",
     "Network",
+    "Rule",
     "TestnetError",
     "TestnetWarning",
     "compare",
     "dlarray",
     "evaluate",
+    "gate",
     "load_network",
     "loadmat",
     "minibatchpredict",
@@ -36,11 +40,13 @@ __all__ = [
 _HOMES = {
     "Evaluation": "api.evaluation",
     "Network": "networks",
+    "Rule": "gates.rules",
     "TestnetError": "core.errors",
     "TestnetWarning": "core.errors",
     "compare": "api.comparing",
     "dlarray": "formats",
     "evaluate": "api.evaluating",
+    "gate": "gates.judging",
     "load_network": "networks",
     "loadmat": "datastores.files.matlab",
     "minibatchpredict": "api.predicting",

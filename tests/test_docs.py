@@ -1,23 +1,50 @@
-"""The Python blocks of each page run in order, and print what their `# →` comments say."""
+"""The examples of each page run in order, and print what their `# →` comments say.
+
+A block whose first line is a file's name becomes that file, and lines that start with `testnet` run the command.
+"""
 
 import re
 import runpy
+import shlex
+import shutil
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
+
+from testnet.cli.main import main
 
 ROOT = Path(__file__).parents[1]
 PAGES = [page for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))] if "```python" in page.read_text()]
 
 
+def blocks(page):
+    return re.findall(r"^```(\w*)\n(.*?)^```", page.read_text(), re.DOTALL | re.MULTILINE)
+
+
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_page(page, capsys, monkeypatch, tmp_path):
     monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(sys, "path", sys.path.copy())
     scope = {}
-    for block in re.findall(r"^```python\n(.*?)^```", page.read_text(), re.DOTALL | re.MULTILINE):
-        exec(compile(block, page.name, "exec"), scope)
+    for language, block in blocks(page):
+        if name := re.match(r"# (\w+\.\w+)\n", block):
+            Path(name[1]).write_text(block)
+        elif language == "python":
+            exec(compile(block, page.name, "exec"), scope)
+            for test in re.findall(r"^def (test_\w+)", block, re.MULTILINE):
+                scope[test]()
+        for line in re.findall(r"^testnet (.*)", block, re.MULTILINE) if language == "sh" else ():
+            assert main(shlex.split(line, comments=True)) == 0, line
         printed = capsys.readouterr().out.splitlines()
         assert [line for line in re.findall(r"# → (.*)", block) if line not in printed] == []
+
+
+@pytest.mark.skipif(not shutil.which("actionlint"), reason="actionlint is not installed")
+def test_the_workflow():
+    (workflow,) = (block for language, block in blocks(ROOT / "docs/gates.md") if language == "yaml")
+    subprocess.run(["actionlint", "-"], input=workflow, text=True, check=True)
 
 
 def test_links_lead_somewhere():

@@ -265,3 +265,43 @@ def test_a_failed_save_leaves_the_earlier_file(tmp_path, monkeypatch, fault, rai
     with pytest.raises(raised):
         from_scores([0.2, 0.7], [0, 1]).save(tmp_path / "e")
     assert [(each.name, each.read_text()) for each in tmp_path.iterdir()] == [("e", "earlier")]
+
+
+@pytest.mark.parametrize(
+    ("scores", "labels"),
+    [
+        (pd.DataFrame({"fraud": [0.9, 0.1]}), ["fraud", "ok"]),
+        (pd.Series([0.9, 0.1], name="fraud"), ["fraud", "ok"]),
+        (pd.Series([0.1, 0.9], name="ok"), ["fraud", "ok"]),
+        (pd.DataFrame({True: [0.9, 0.1], False: [0.1, 0.9]}), [True, False]),
+        (pd.DataFrame({"1": [0.9, 0.1], "0": [0.1, 0.9]}), [1, 0]),
+        (pd.DataFrame({"cat": [0.1, 0.9], "dog": [0.9, 0.1]}), [1, 0]),
+    ],
+)
+def test_columns_of_scores_pair_by_name(scores, labels):
+    assert from_scores(scores, labels).metrics("accuracy")["value"].item() == 100
+
+
+@pytest.mark.parametrize(
+    ("scores", "targets"),
+    [
+        ({"p_ok": [0.1, 0.9], "p_fraud": [0.9, 0.1]}, ["fraud", "ok"]),
+        ({"b": [100.5, 200], "a_pred": [1.5, 2]}, pd.DataFrame({"a": [1.5, 2], "b": [100.5, 200]})),
+    ],
+)
+def test_columns_that_may_be_in_another_order_are_refused(scores, targets):
+    with pytest.raises(TestnetError, match="expected columns named"):
+        from_scores(pd.DataFrame(scores), targets)
+
+
+@pytest.mark.parametrize("labels", [["a", "b", "b"], [0, 1, 1]])
+def test_predicted_labels_get_no_metrics_of_scores_by_default(labels):
+    assert from_scores(labels, labels).metrics().index.tolist() == ["accuracy", "precision", "recall", "fscore"]
+
+
+def test_half_precision_and_ragged_metadata():
+    scores = np.linspace(0.01, 0.99, 200)
+    metadata = {"size": scores.astype(np.float16), "tags": [["a"], ["a", "b"]] * 100}
+    evaluation = from_scores(scores, np.arange(200) % 2, metadata=metadata)
+    assert evaluation.weak_slices().empty
+    assert evaluation.metrics("accuracy", by="tags")["count"].tolist() == [100, 100]

@@ -208,3 +208,43 @@ def test_two_swapped_pixels_are_other_data():
     first[1, 7, 7] = second[1, 7, 8] = 2
     with pytest.raises(TestnetError, match="first at observation 1"):
         compare(from_scores(logits, first), from_scores(logits, second))
+
+
+def test_by_target_gives_each_class_its_own_precision_recall_and_auc():
+    rng = np.random.default_rng(0)
+    labels = rng.integers(4, size=400)
+    scores = torch.tensor(rng.normal(size=(400, 4)) + np.eye(4)[labels]).softmax(1).numpy()
+    new, old = (from_scores(each, labels, class_names=list("dcba")) for each in (scores, np.roll(scores, 1, 0)))
+    names = ["precision", "accuracy", "recall", "auc"]
+    precision, recall, *_ = sk.precision_recall_fscore_support(labels, scores.argmax(1))
+    expected = np.c_[precision, 100 * recall, recall, sk.roc_auc_score(labels, scores, multi_class="ovr", average=None)]
+    table = new.metrics(names, by="target", interval=0.9)
+    np.testing.assert_allclose(table["value"], expected.ravel())
+    assert (table["low"] < table["value"]).all() and (table["count"] == np.bincount(labels).repeat(4)).all()
+    np.testing.assert_allclose(compare(new, old, names, by="target").table["candidate"], expected.ravel())
+
+
+def test_slices_of_several_columns():
+    evaluation = from_scores([0.9, 0.2, 0.8, 0.7, 0.1], [1, 1, 0, 1, 0], metadata={"site": list("aabbb")})
+    table = evaluation.metrics("accuracy", by=["site", "target"])["value"].droplevel(1)
+    assert table.to_dict() == {("a", 1): 50, ("b", 0): 50, ("b", 1): 100}
+
+
+def test_rounding_is_never_a_significant_difference():
+    rng, names, order = np.random.default_rng(11), np.array(list("abcd")), [2, 0, 3, 1]
+    logits = rng.normal(size=(600, 4))
+    labels = names[(logits + rng.normal(size=logits.shape)).argmax(1)]
+    table = compare(from_scores(logits[:, order], labels, class_names=names[order]), from_scores(logits, labels)).table
+    assert (table["p_value"] == 1).all() and (table["low"] <= 0).all() and (table["high"] >= 0).all()
+
+
+def test_other_groups_are_other_data():
+    new, old = (from_scores([0.1, 0.9, 0.2, 0.8], [0, 1, 0, 1], groups=list(each)) for each in ("aabb", "abab"))
+    with pytest.raises(TestnetError, match="the groups of 2 observations differ"):
+        compare(new, old)
+    assert compare(new, from_scores([0.1, 0.9, 0.2, 0.8], [0, 1, 0, 1], groups=[7, 7, 3, 3])).broken.empty
+
+
+def test_a_threshold_that_no_probability_can_express_comes_with_a_warning():
+    with pytest.warns(TestnetWarning, match="logit of 50"):
+        from_scores([40.0, 45, 50, 55], [0, 0, 1, 1]).best_threshold()

@@ -9,7 +9,7 @@ import torch
 from numpy.typing import ArrayLike
 
 from testnet.analysis.binary import TESTS, Problem
-from testnet.core.errors import brief, invalid
+from testnet.core.errors import brief, invalid, warn
 from testnet.core.spelling import choose
 from testnet.metrics.counts import reaches
 from testnet.metrics.probability import confidence_bins
@@ -111,6 +111,11 @@ class Curve:
         threshold = float(self.thresholds[point])
         while point and self.problem.log_odds and not reaches(self.ranks[point - 1], threshold, True):
             threshold *= 1 - 2**-50 if threshold > 1e-300 else 0
+        if self.problem.log_odds and 0 < point < len(self.ranks) and reaches(self.ranks[point], threshold, True):
+            warn(
+                f"The best cut lies at a logit of {float(self.ranks[point - 1]):g}, where probabilities are too close "
+                "to 0 or 1 to tell the cases apart. The threshold lets more of them through; scale the logits down."
+            )
         return threshold
 
 

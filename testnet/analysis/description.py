@@ -1,6 +1,6 @@
 """What the caller has said of the observations: their ids, files, groups and metadata."""
 
-from collections.abc import Hashable, Iterable, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Mapping, Sequence, Sized
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -51,7 +51,9 @@ def as_column(values: Any, count: int | None, argument: str) -> "pd.Series[Any]"
     if not is_flat or getattr(values, "ndim", 1) != 1 or count not in (None, len(values)):
         expected = f"one value for each of the {count or ''} observations".replace("  ", " ")
         raise invalid(
-            argument, expected, f"{len(values)} values" if is_flat and np.ndim(values) == 1 else brief(values)
+            argument,
+            expected,
+            f"{len(values)} values" if is_flat and getattr(values, "ndim", 1) == 1 else brief(values),
         )
     column = pd.Series(values.to_flat_index() if isinstance(values, pd.Index) else values, copy=True)
     return storable_column(column.reset_index(drop=True))
@@ -108,7 +110,9 @@ class Asked:
             raise invalid("metadata, ids or groups", "a column of the data", brief(missing[0]), fix)
         for argument, columns in self._apart.items():
             for values in columns.values():
-                if count is not None and np.shape(values)[:1] != (count,):
+                if count is not None and not (
+                    isinstance(values, Sized) and getattr(values, "ndim", 1) > 0 and len(values) == count
+                ):
                     as_column(values, count, argument)
 
     def describe(self, chunks: Sequence[Mapping[Any, Any]], count: int, files: list[str] | None) -> Description:

@@ -1,8 +1,9 @@
 """The differences between two networks on the same observations, with paired intervals."""
 
 import math
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import replace
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -10,7 +11,7 @@ import torch
 from numpy.typing import NDArray
 from scipy import special
 
-from testnet.analysis.estimates import builtin, indexed, warn_of_gaps
+from testnet.analysis.estimates import builtin_among, indexed, warn_of_gaps
 from testnet.analysis.intervals import has_plain_trials, is_collapsed, normal_quantile, unseen_reach
 from testnet.analysis.record import Record, in_order
 from testnet.analysis.resampling import Units, reach
@@ -18,14 +19,23 @@ from testnet.analysis.samples import Sample, Slicing
 from testnet.core.errors import TestnetError
 from testnet.formats.labels import name_key
 from testnet.metrics import AccuracyMetric
-from testnet.metrics.base import PerClassMetric
+from testnet.metrics.base import BuiltinMetric, PerClassMetric
 from testnet.metrics.counts import ClassCounts
 from testnet.metrics.names import Request
 
 COLUMNS = ["baseline", "candidate", "difference", "low", "high", "p_value", "count"]
 Test = tuple[float, float, float]
 """The bounds of a difference, and its p-value."""
+_ROUNDING = 1e-12
 _UNTESTED = (math.nan, math.nan, math.nan)
+Custom = Callable[[Any, torch.Tensor], float]
+
+
+class Testing(NamedTuple):
+    drawn: float
+    """The level at which the bootstrap's draws are read. More extreme tails would take many more of them."""
+    level: float
+    seed: int
 
 
 def flip_test(fixed: int, broken: int, count: int, level: float) -> Test:
@@ -45,8 +55,8 @@ def _hits(sample: Sample, index: int) -> torch.Tensor | None:
     return (measured.values[0] == measured.values[1])[measured.observations.argsort()]
 
 
-def _tests(ours: Sample, theirs: Sample, groups: NDArray[np.intp] | None, level: float, seed: int) -> list[Test] | None:
-    tests, indices = {}, range(len(ours.metrics))
+def _tests(ours: Sample, theirs: Sample, groups: NDArray[np.intp] | None, testing: Testing) -> list[Test] | None:
+    tests, indices, (drawn, level, seed) = {}, range(len(ours.metrics)), testing
     if len(ours.members) < 2:
         return None
     for index in indices:
@@ -61,12 +71,17 @@ def _tests(ours: Sample, theirs: Sample, groups: NDArray[np.intp] | None, level:
         units = Units.of(lead, ours.members, groups, seed)
         if units.count < 2:
             return None
-        after, before = (each.reweighted(others, units.bundles, units.draws(level, seed)) for each in (ours, theirs))
+        after, before = (each.reweighted(others, units.bundles, units.draws(drawn, seed)) for each in (ours, theirs))
         for index in others:
             difference = ours.value(index) - theirs.value(index)
-            below, above = np.multiply(reach(after[index] - before[index], level), units.widening(level)).tolist()
-            if below + above == 0 and is_collapsed(*reach(before[index], level), theirs.value(index)):
+            reaches = reach(after[index] - before[index], drawn)
+            below, above = np.multiply(reaches, units.widening(drawn, level)).tolist()
+            if below + above <= _ROUNDING * abs(theirs.value(index)) and is_collapsed(
+                *reach(before[index], drawn), theirs.value(index)
+            ):
                 below = above = unseen_reach(theirs, index, units.count, level)
+            if max(abs(difference), below, above) <= _ROUNDING * abs(theirs.value(index)):
+                difference = 0
             tests[index] = difference - below, difference + above, _p_value(difference, below, above, units, level)
     return [tests[index] for index in indices]
 
@@ -117,10 +132,11 @@ def difference_table(
     order: NDArray[np.intp],
     requests: Sequence[Request],
     slicing: Slicing | None,
-    level: float | None,
-    seed: int,
+    testing: Testing | None,
+    custom: tuple[Custom, Custom],
 ) -> pd.DataFrame:
-    metrics, by_class = builtin(requests, "a comparison"), bool(slicing and slicing.by_class)
+    """`custom` gives the candidate's and the baseline's value of a metric that is not built in."""
+    metrics, by_class = builtin_among(requests, testing is not None), bool(slicing and slicing.by_class)
     ours, theirs = (Sample.of(each, metrics, by_class=by_class) for each in (candidate, baseline))
     for metric in metrics:
         if not is_alike(metric, candidate, baseline):
@@ -132,10 +148,14 @@ def difference_table(
     groups = old_groups[order] if groups is None and old_groups is not None else groups
     rows, lone, values = [], [], dict[Hashable, list[float]]()
     for name, new, old in _paired_slices(ours, _renumbered(theirs, order), slicing):
-        tests = None if level is None else _tests(new, old, groups, level, seed)
-        lone += [name] * (level is not None and tests is None)
+        tests = testing and _tests(new, old, groups, testing)
+        lone += [name] * (testing is not None and tests is None)
         pairs = [(old.value(index), new.value(index)) for index in range(len(metrics))]
         values[name] = [math.nan if math.isnan(before) else after for before, after in pairs]
+        for at, request in enumerate(requests):
+            if not isinstance(request.metric, BuiltinMetric):
+                before = custom[1](request.metric, torch.from_numpy(order)[new.members])
+                pairs.insert(at, (before, custom[0](request.metric, new.members)))
         for (before, after), test in zip(pairs, tests or [_UNTESTED] * len(pairs), strict=True):
             rows.append((before, after, after - before, *test, len(new.members)))
     warn_of_gaps(metrics, values, lone, slicing)

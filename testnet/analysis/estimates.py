@@ -9,7 +9,7 @@ from torch import Tensor
 
 from testnet.analysis.intervals import NO_BOUNDS, intervals
 from testnet.analysis.quantities import OfValues, loss_name
-from testnet.analysis.record import Raw, Record
+from testnet.analysis.record import PREDICTED_LABELS, Raw, Record
 from testnet.analysis.samples import Sample, Slicing
 from testnet.core.errors import brief, invalid, warn
 from testnet.core.spelling import plain
@@ -26,6 +26,8 @@ def default_metrics(record: Record, by_target: bool = False) -> list[str]:
     loss = loss_name(record.reading, True)
     if not record.can_slice("accuracy"):
         return [loss, "brier"]
+    if record.info.get("scores") == PREDICTED_LABELS:
+        return ["accuracy", *["precision", "recall", "fscore"] * (not by_target), *["iou"] * (not record.is_single)]
     if by_target:
         return ["accuracy", *[loss] * (record.is_single or isinstance(record.kept, Raw))]
     ranks = isinstance(record.kept, Raw) and record.is_single and record.reading.channels <= 100
@@ -35,13 +37,19 @@ def default_metrics(record: Record, by_target: bool = False) -> list[str]:
 
 
 def requests_for(record: Record, metrics: Any, slicing: Slicing | None) -> list[Request]:
-    by_target = slicing is not None and slicing.name == "target"
+    by_target = slicing is not None and slicing.of_classes
     return parse_metrics(default_metrics(record, by_target) if metrics is None else metrics)
 
 
 def builtin(requests: Sequence[Request], purpose: str) -> list[BuiltinMetric]:
     if custom := [each.key for each in requests if not isinstance(each.metric, BuiltinMetric)]:
         raise invalid("metrics", f"built-in metrics for {purpose}, since only they take weights", repr(custom[0]))
+    return [each.metric for each in requests if isinstance(each.metric, BuiltinMetric)]
+
+
+def builtin_among(requests: Sequence[Request], has_intervals: bool) -> list[BuiltinMetric]:
+    if has_intervals:
+        return builtin(requests, "intervals")
     return [each.metric for each in requests if isinstance(each.metric, BuiltinMetric)]
 
 
@@ -80,9 +88,7 @@ def metric_table(
     custom: Callable[[Any, Tensor], float],
 ) -> pd.DataFrame:
     """`custom` gives the value of a metric that is not built in, on some observations."""
-    metrics = builtin(
-        requests if level else [each for each in requests if isinstance(each.metric, BuiltinMetric)], "intervals"
-    )
+    metrics = builtin_among(requests, level is not None)
     values: dict[Hashable, list[float]] = {}
     rows, lone = [], []
 

@@ -20,7 +20,6 @@ from testnet.metrics.statistics import Spread
 
 Bounds = tuple[float, float]
 NO_BOUNDS = (math.nan, math.nan)
-LEVEL = checks.number("a confidence level from 0.5 to 0.9999, such as 0.95", lambda value: 0.5 <= value <= 0.9999)
 _WORST_LOSS = -math.log(torch.finfo(torch.float32).eps)
 
 
@@ -97,7 +96,7 @@ def intervals(sample: Sample, level: float, seed: int) -> list[Bounds] | None:
         if units.count < 2:
             return None
         for index, draws in sample.reweighted(others, units.bundles, units.draws(level, seed)).items():
-            value, (below, above) = sample.value(index), np.multiply(reach(draws, level), units.widening(level))
+            value, (below, above) = sample.value(index), np.multiply(reach(draws, level), units.widening(level, level))
             if is_collapsed(below, above, value):
                 below = above = unseen_reach(sample, index, units.count, level)
             low, high = np.clip([value - below, value + above], *sample.metrics[index].limits).tolist()

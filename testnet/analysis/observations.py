@@ -116,21 +116,33 @@ def column_of(record: Record, table: Any, given: Any, argument: str) -> "pd.Seri
     return frame[find_column(given, frame.columns, argument)]
 
 
+def _combined(record: Record, table: Any, names: list[str]) -> "pd.Series[Any]":
+    columns = [column_of(record, table, name, "by") for name in names]
+    combinations = pd.MultiIndex.from_arrays(columns).to_flat_index()
+    return pd.Series(combinations, name=", ".join(str(each.name) for each in columns))
+
+
 def slicing_of(record: Record, table: Any, by: Any) -> Slicing:
+    are_names = (
+        isinstance(by, list | tuple) and 0 < len(by) < record.count and all(isinstance(each, str) for each in by)
+    )
+    are_names = are_names and len(set(by)) == len(by)
+    by = by[0] if are_names and len(by) == 1 else by
     if isinstance(by, str) and plain(by) == "target" and by not in record.description.frame and record.classifies:
         if record.reading.multilabel:
             counting = record.usual["accuracy"]
             counts = record.measure([counting], "by='target'")[counting]
             flags = counts.totals(None, record.count)[:, 2] > 0 if counts.are_totals else None
             flags = in_order([(counts.observations, counts.values[0])], record.count) if flags is None else flags
-            return Slicing("target", record.names, labels=flags.numpy())
+            return Slicing("target", record.names, labels=flags.numpy(), of_classes=True)
         if not record.is_single:
-            return Slicing("target", record.names)
+            return Slicing("target", record.names, of_classes=True)
         counts = record.measure([record.usual["accuracy"]])[record.usual["accuracy"]]
-        return Slicing(
-            "target", record.names, in_order([(counts.observations, counts.values[0])], record.count).numpy()
-        )
-    column = column_of(record, table, by, "by")
+        classes = in_order([(counts.observations, counts.values[0])], record.count).numpy()
+        return Slicing("target", record.names, classes, of_classes=True)
+    column = (
+        _combined(record, table, by) if are_names and not isinstance(by, str) else column_of(record, table, by, "by")
+    )
     groups, names = pd.factorize(column, sort=True, use_na_sentinel=False)
     if len(names) > MOST_SLICES:
         raise invalid(

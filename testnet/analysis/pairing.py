@@ -65,9 +65,14 @@ def pair(candidate: Record, baseline: Record) -> NDArray[np.intp]:
         torch.ones(each.count).double() if each.weights is None else each.weights for each in (candidate, baseline)
     )
     changes["weights"] = ~torch.isclose(ours, theirs[order], rtol=1e-6, atol=0)
+    groups, old_groups = candidate.description.groups, baseline.description.groups
+    if groups is not None and old_groups is not None:
+        changes["groups"] = torch.from_numpy(groups != pd.factorize(old_groups[order])[0])
     for what, changed in changes.items():
         if changed.any():
             fix = ". If only the order differs, pass ids= to both" * (key == "position")
+            if not candidate.classifies and by_name and not candidate.names.equals(baseline.names):
+                fix = f". Its responses are {brief(baseline.names.tolist())}, not {brief(candidate.names.tolist())}"
             first = int(changed.nonzero()[0])
             raise _other_data(
                 f"paired by {key}, the {what} of {int(changed.sum()):,} observations differ, "

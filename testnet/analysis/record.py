@@ -26,6 +26,7 @@ from testnet.metrics.statistics import Statistic
 
 CLASSIFICATION = ("binary", "multiclass", "multilabel")
 TASKS = (*CLASSIFICATION, "regression", "forecasting")
+PREDICTED_LABELS = "predicted labels"
 
 
 @dataclass(frozen=True)

@@ -47,10 +47,14 @@ class Units:
         """(draws, bundles): how often each is drawn. There are enough for 25 to lie beyond each bound."""
         return _draws(self.bundle_count, min(_MOST_DRAWS, max(_FEWEST_DRAWS, round(50 / (1 - level)))), seed)
 
-    def widening(self, level: float) -> float:
-        """A bootstrap of few units spreads too little, by Student's t and Bessel's factor."""
-        count, tail = self.bundle_count, (1 + level) / 2
-        return float(special.stdtrit(count - 1, tail) / special.ndtri(tail) * math.sqrt(count / (count - 1)))
+    def widening(self, level: float, widened: float) -> float:
+        """From the draws' reach at `level` to an interval's at `widened`.
+
+        A bootstrap of few units spreads too little, by Student's t and Bessel's factor.
+        """
+        count = self.bundle_count
+        ratio = special.stdtrit(count - 1, (1 + widened) / 2) / special.ndtri((1 + level) / 2)
+        return float(ratio * math.sqrt(count / (count - 1)))
 
 
 @lru_cache(maxsize=2)

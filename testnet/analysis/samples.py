@@ -6,6 +6,7 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
@@ -93,14 +94,23 @@ class Slicing:
     """A division of the observations. With neither `groups` nor `labels`, it is of the cases, by true class."""
 
     name: Hashable
-    names: "Sequence[Hashable] | Any"
+    names: "pd.Index[Any]"
     groups: NDArray[np.intp] | None = None
     labels: NDArray[np.bool_] | None = None
     """(observations, names), where an observation may be in several slices."""
+    of_classes: bool = False
+    """Whether the slices are the true classes."""
 
     @property
     def by_class(self) -> bool:
         return self.groups is None and self.labels is None
+
+    def holds(self, names: Sequence[Hashable], positions: NDArray[np.intp]) -> NDArray[np.bool_]:
+        """Which of these observations are in any of those slices. Of cases by class, all may be."""
+        chosen = pd.Series(self.names).isin(names).to_numpy()
+        if self.labels is not None:
+            return self.labels[positions] @ chosen
+        return np.ones(len(positions), bool) if self.groups is None else chosen[self.groups[positions]]
 
     def apply(self, sample: Sample) -> Iterator[tuple[Hashable, Sample]]:
         """The slices that have something to score."""

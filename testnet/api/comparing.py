@@ -1,17 +1,18 @@
 """``compare``."""
 
 import os
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import pandas as pd
 
-from testnet.analysis import differences
+from testnet.analysis import differences, perclass
 from testnet.analysis.estimates import default_metrics
-from testnet.analysis.intervals import LEVEL, check_seed
+from testnet.analysis.intervals import check_seed
 from testnet.analysis.pairing import pair
 from testnet.analysis.samples import Slicing
 from testnet.api.evaluation import Evaluation
+from testnet.api.passes import CustomValues
 from testnet.core import checks
 from testnet.core.errors import brief, invalid
 from testnet.metrics.names import parse_metrics
@@ -39,14 +40,20 @@ class Pair:
             by = theirs[by].take(self._order)
         return self.candidate._slicing(by)
 
-    def table(self, metrics: Any, slicing: Slicing | None, level: float | None, seed: int) -> pd.DataFrame:
+    def table(
+        self, metrics: Any, slicing: Slicing | None, level: float | None, seed: int, widened: float | None = None
+    ) -> pd.DataFrame:
+        """`widened` is a stricter level, to which the intervals are stretched."""
         ours, theirs = self.candidate._record, self.baseline._record
         if metrics is None:
-            by_target = slicing is not None and slicing.name == "target"
+            by_target = slicing is not None and slicing.of_classes
             shared = set(default_metrics(theirs, by_target))
             names = [name for name in default_metrics(ours, by_target) if name in shared]
             metrics = [each.key for each in parse_metrics(names) if differences.is_alike(each.metric, ours, theirs)]
-        return differences.difference_table(ours, theirs, self._order, parse_metrics(metrics), slicing, level, seed)
+        testing = None if level is None else differences.Testing(level, widened or level, seed)
+        custom = CustomValues(ours), CustomValues(theirs)
+        tabulate = partial(differences.difference_table, ours, theirs, self._order, testing=testing, custom=custom)
+        return perclass.sliced(tabulate, ours, parse_metrics(metrics), slicing)
 
     def flipped(self, worse: bool) -> pd.DataFrame:
         return differences.flipped(self.candidate._table, self.baseline._table.take(self._order), worse)
@@ -100,6 +107,6 @@ def compare(
     >>> result.table[["difference", "p_value"]].to_dict("records"), result.fixed.index.tolist()
     ([{'difference': 25.0, 'p_value': 1.0}], [1])
     """
-    level = checks.optional(LEVEL)("interval", interval)
+    level = checks.optional(checks.LEVEL)("interval", interval)
     paired = Pair(as_evaluation(candidate, "candidate"), as_evaluation(baseline, "baseline"))
     return Comparison(paired, paired.table(metrics, paired.slicing(by), level, check_seed(seed)))

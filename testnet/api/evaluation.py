@@ -9,9 +9,9 @@ import pandas as pd
 from numpy.typing import ArrayLike
 from torch import Tensor
 
-from testnet.analysis import binary, classes, curves, estimates, margins, residuals, storage, weak
+from testnet.analysis import binary, classes, curves, estimates, margins, perclass, residuals, storage, weak
 from testnet.analysis.fitting import check_fits
-from testnet.analysis.intervals import LEVEL, check_seed
+from testnet.analysis.intervals import check_seed
 from testnet.analysis.observations import column_of, means, observation_table, slicing_of
 from testnet.analysis.record import Raw, Record
 from testnet.analysis.restoring import outputs_of
@@ -20,6 +20,7 @@ from testnet.api.passes import CustomValues, record_scores, spelt
 from testnet.core import checks
 from testnet.core.errors import invalid
 from testnet.core.writing import PathLike, write_text
+from testnet.metrics.names import Request
 
 if TYPE_CHECKING:
     from testnet.api.plots import Plots
@@ -125,8 +126,15 @@ class Evaluation:
         `by` is a column of `observations`, or a value for each one. ``by="target"`` slices by true class.
         """
         record, slicing = self._record, self._slicing(by)
-        requests, level = estimates.requests_for(record, metrics, slicing), checks.optional(LEVEL)("interval", interval)
-        return estimates.metric_table(record, requests, slicing, level, check_seed(seed), CustomValues(record))
+        level = checks.optional(checks.LEVEL)("interval", interval)
+        return self._metrics(estimates.requests_for(record, metrics, slicing), slicing, level, check_seed(seed))
+
+    def _metrics(
+        self, requests: list[Request], slicing: Slicing | None, level: float | None, seed: int
+    ) -> pd.DataFrame:
+        record = self._record
+        tabulate = partial(estimates.metric_table, record, level=level, seed=seed, custom=CustomValues(record))
+        return perclass.sliced(tabulate, record, requests, slicing)
 
     def errors(self, by: Any = None, *, response: Name = None) -> pd.DataFrame:
         """The squared, Minkowski and cross-entropy errors. `by` sets training, validation and test side by side."""
@@ -159,7 +167,7 @@ class Evaluation:
             raise invalid("weak_slices", "columns to slice by", "none", "Pass metadata= to evaluate.")
         chosen = [self._column(name, "columns") for name in names]
         limits = checks.positive_integer("min_count", min_count), checks.positive_integer("n", n)
-        return weak.weak_slices(record, metrics[0], chosen, LEVEL("level", level), *limits, check_seed(seed))
+        return weak.weak_slices(record, metrics[0], chosen, checks.LEVEL("level", level), *limits, check_seed(seed))
 
     def confusion_matrix(
         self, normalize: str | bool | None = None, *, threshold: float | None = None, class_name: Name = None

@@ -12,10 +12,11 @@ import torch
 from torch import Tensor
 
 from testnet.analysis.description import Asked
-from testnet.analysis.record import CLASSIFICATION, TASKS, Record
+from testnet.analysis.record import CLASSIFICATION, PREDICTED_LABELS, TASKS, Record
 from testnet.analysis.restoring import outputs_of, targets_of
 from testnet.api.jobs import opened
 from testnet.api.recording import Recording, Request
+from testnet.api.score_columns import named_scores
 from testnet.core import checks
 from testnet.core.errors import brief, invalid
 from testnet.core.options import Options, ScoreKeywords
@@ -55,27 +56,15 @@ def record_pass(net: Any, data: Any, targets: Any, keywords: dict[str, Any], has
 def record_scores(scores: Any, targets: Any, keywords: dict[str, Any]) -> Record:
     if targets is None or isinstance(targets, str):
         raise invalid("targets", "a label or a value for each observation", brief(targets))
-    if isinstance(scores, pd.DataFrame):
-        scores, keywords = _of_table(scores, targets, keywords)
+    if isinstance(scores, pd.DataFrame) or (isinstance(scores, pd.Series) and isinstance(scores.name, str)):
+        scores, keywords = named_scores(pd.DataFrame(scores), targets, keywords)
     is_ragged = isinstance(scores, list) and any(np.ndim(each) for each in scores[:1])
     if not is_ragged and (isinstance(scores, list | tuple | range) or hasattr(scores, "__array__")):
         scores, keywords = _of_labels(scores, targets, keywords)
-    return record_pass(torch.nn.Identity(), scores, targets, _AS_THEY_ARE | keywords, has_network=False)
-
-
-def _of_table(scores: pd.DataFrame, targets: Any, keywords: dict[str, Any]) -> tuple[Any, dict[str, Any]]:
-    """Columns pair with the targets' columns, or with their labels, by name."""
-    if scores.shape[1] == 1:
-        return scores.iloc[:, 0], keywords
-    own = list(map(name_key, scores.columns))
-    names = targets.columns if isinstance(targets, pd.DataFrame) else keywords.get("class_names")
-    if names is not None and sorted(wanted := list(map(name_key, names))) == sorted(own):
-        return scores.to_numpy()[:, [own.index(name) for name in wanted]], keywords
-    if names is None and np.ndim(targets) == 1:
-        levels = as_array(targets, "targets")[1]
-        if set(map(name_key, levels.names)) & set(own) if levels else all(map(is_numeral, scores.columns)):
-            keywords = keywords | {"class_names": list(scores.columns)}
-    return scores.to_numpy(), keywords
+    record = record_pass(torch.nn.Identity(), scores, targets, _AS_THEY_ARE | keywords, has_network=False)
+    if record.classifies and str(getattr(scores, "dtype", "")).endswith("bool"):
+        record.info["scores"] = PREDICTED_LABELS
+    return record
 
 
 def _of_labels(scores: Any, targets: Any, keywords: dict[str, Any]) -> tuple[Any, dict[str, Any]]:
@@ -100,7 +89,7 @@ def _of_labels(scores: Any, targets: Any, keywords: dict[str, Any]) -> tuple[Any
             and task != "multiclass"
             and (names is None or values.ndim > 1 or len(names) == 2)
         ):
-            return values.astype(np.float32), keywords
+            return values.astype(bool), keywords
         if task == "auto" and names is None:
             return values, keywords
     labels: list[Hashable]

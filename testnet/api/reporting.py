@@ -1,6 +1,5 @@
 """Choose what the report of an evaluation shows."""
 
-import warnings
 from collections.abc import Iterator
 from functools import partial
 from typing import Any
@@ -13,7 +12,7 @@ from testnet.analysis.gallery import WORST
 from testnet.analysis.pairing import relative_paths
 from testnet.analysis.record import Raw
 from testnet.api.evaluation import Evaluation
-from testnet.core.errors import TestnetWarning
+from testnet.core.errors import holding_warnings
 from testnet.report.page import Headline, Picture, Section, fragment, page
 from testnet.report.tables import Table
 from testnet.report.text import cell, number, shortened
@@ -35,17 +34,17 @@ def subject(evaluation: Evaluation) -> str:
 
 
 def summary(evaluation: Evaluation) -> str:
-    with warnings.catch_warnings(action="ignore", category=TestnetWarning):
+    with holding_warnings():
         return fragment(f"Evaluation: {subject(evaluation)}", Table.of(evaluation.metrics(interval=_LEVEL)))
 
 
 def report_page(evaluation: Evaluation, title: str | None, metrics: Any, time: Any) -> str:
-    with warnings.catch_warnings(record=True, action="always", category=TestnetWarning) as caught:
+    with holding_warnings() as caught:
         values = evaluation.metrics(metrics, interval=_LEVEL)
         sections = list(_Report(evaluation, time).sections())
     notes = [f"Each value is followed by its {_LEVEL:.0%} confidence interval."]
     notes[0] += " Accuracy is in percent." * ("accuracy" in values.index)
-    notes += list(dict.fromkeys(str(each.message) for each in caught if each.category is TestnetWarning))[:5]
+    notes += list(dict.fromkeys(caught))[:5]
     if not isinstance(evaluation._record.kept, Raw):
         notes.append("The raw scores were not kept, so the analyses that need them are left out.")
     headlines = [
@@ -113,7 +112,9 @@ class _Report:
         draws = [*[plot.calibration] * self._has_scores, *[plot.margin] * (not multilabel)]
         tables = [Table.of(evaluation.errors().T, index=False)] if self._has_scores else []
         if draws:
-            text = "Calibrated probabilities lie on the diagonal. A margin below 0 is a mistake."
+            text = "Calibrated probabilities lie on the diagonal." + " A margin below 0 is a mistake." * (
+                not multilabel
+            )
             yield Section("Probabilities", text, list(map(Picture.of_plot, draws)), tables)
 
     def _of_values(self) -> Iterator[Section]:

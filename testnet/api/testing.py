@@ -82,6 +82,12 @@ def testnet(net: Any, data: Any, targets: Any = None, metrics: Any = None, **opt
     settings = Options.parse(options)
     if metrics is None:
         targets, metrics = None, targets
+    requests, values, _ = score(net, data, targets, metrics, settings)
+    return _present(values, requests, settings.output_mode, is_several(metrics))
+
+
+def score(net: Any, data: Any, targets: Any, metrics: Any, settings: Options) -> tuple[list[Request], list[float], int]:
+    """The metrics, their values, and the number of observations."""
     requests = parse_metrics(metrics)
     chosen = [request.metric for request in requests]
     custom = [metric for metric in chosen if isinstance(metric, CustomMetric)]
@@ -90,7 +96,7 @@ def testnet(net: Any, data: Any, targets: Any = None, metrics: Any = None, **opt
         raise invalid("weights", "only built-in metrics, which can take them", repr(custom[0].name), fix)
     with opened(net, data, targets, settings, scores=True) as job:
         values = run(job, lambda plan: Scoring(chosen, plan, job), in_order=bool(custom))
-    return _present(values, requests, settings.output_mode, is_several(metrics))
+    return requests, values, job.source.count or 0
 
 
 def _present(values: list[float], requests: Sequence[Request], mode: str, several: bool) -> Any:

@@ -36,9 +36,8 @@ def storable_column(column: "pd.Series[Any]") -> "pd.Series[Any]":
         levels = column.cat.categories
         is_plain = pd.api.types.infer_dtype(levels) in ("string", "integer", "floating", "boolean")
         return column if is_plain else column.map(str, na_action="ignore")
-    column = (
-        pd.Series(column.to_numpy(), name=column.name) if isinstance(column.dtype, pd.SparseDtype) else column
-    ).infer_objects()
+    column = pd.Series(column.to_numpy(), name=column.name) if isinstance(column.dtype, pd.SparseDtype) else column
+    column = column.astype(np.float32) if column.dtype == np.float16 else column.infer_objects()
     if column.dtype == object and pd.api.types.infer_dtype(column) in ("string", "boolean", "date", "time", "empty"):
         return column
     return column.map(str, na_action="ignore") if column.dtype == object or column.dtype.kind in "cS" else column

@@ -43,6 +43,7 @@ def number(expected: str, accepts: Callable[[float], bool]) -> Check:
 
 
 positive_number = number("a positive number", lambda value: 0 < value < math.inf)
+LEVEL = number("a confidence level from 0.5 to 0.9999, such as 0.95", lambda value: 0.5 <= value <= 0.9999)
 
 
 def flag(name: str, value: Any) -> bool:

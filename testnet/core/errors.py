@@ -3,7 +3,12 @@
 import inspect
 import reprlib
 import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import Any
+
+_held: ContextVar[list[str] | None] = ContextVar("held", default=None)
 
 
 class TestnetError(ValueError):
@@ -43,8 +48,20 @@ def brief(value: Any) -> str:
     return writer.repr(value)
 
 
+@contextmanager
+def holding_warnings() -> Iterator[list[str]]:
+    """Gather the messages of `warn` in place of showing them. Unlike a warning filter, it touches no other thread."""
+    token = _held.set(messages := list[str]())
+    try:
+        yield messages
+    finally:
+        _held.reset(token)
+
+
 def warn(message: str) -> None:
     """Warn at the caller's line: the first one outside this package."""
+    if (held := _held.get()) is not None:
+        return held.append(message)
     frame, level = inspect.currentframe(), 1
     while frame and frame.f_globals.get("__name__", "").startswith("testnet."):
         frame, level = frame.f_back, level + 1

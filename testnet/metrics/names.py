@@ -1,6 +1,5 @@
 """From what the caller passes as `metrics` to metric objects."""
 
-import re
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,15 +8,14 @@ import numpy as np
 from testnet import metrics as public
 from testnet.core.errors import brief, invalid
 from testnet.core.libraries import is_instance
-from testnet.core.spelling import choose, plain
+from testnet.core.metric_names import ALIASES, read_metric_name
+from testnet.core.spelling import plain
 from testnet.metrics.base import BuiltinMetric
 from testnet.metrics.custom import CustomMetric, adapt
 
 BUILTINS: dict[str, type[BuiltinMetric]] = {
     kind.key: kind for kind in (getattr(public, name) for name in public.__all__) if issubclass(kind, BuiltinMetric)
 }
-ALIASES = {"mean-absolute-error": "mae", "l1loss": "mae", "mean-squared-error": "mse", "l2loss": "mse"}
-_NAMES = [*BUILTINS, *ALIASES, "top5-accuracy"]
 
 
 @dataclass(frozen=True)
@@ -56,12 +54,8 @@ def _unused(name: str, taken: set[str]) -> str:
 
 def _metric(item: Any) -> BuiltinMetric | CustomMetric:
     if isinstance(item, str):
-        if top := re.fullmatch(r"top(\d{1,9})accuracy", plain(item)):
-            return public.AccuracyMetric(num_top_k_classes=int(top[1]))
-        if plain(item) in ("f1", "f1score"):
-            raise invalid("metrics", "a known name", brief(item), "Did you mean 'fscore'?")
-        name = choose("metrics", str(item), _NAMES)
-        return BUILTINS[ALIASES.get(name, name)]()
+        name, options = read_metric_name(str(item))
+        return BUILTINS[name](**options)
     metric = item if isinstance(item, BuiltinMetric) else adapt(item)
     if metric is None:
         fix = f"Pass an object: {item.__name__}()." if isinstance(item, type) else "The metrics are the last argument."

@@ -1,10 +1,12 @@
 """A DataFrame as the text of a table that stays small."""
 
 from dataclasses import dataclass
-
-import pandas as pd
+from typing import TYPE_CHECKING
 
 from testnet.report.text import cell, shortened
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 _MOST_COLUMNS = 16
 
@@ -17,7 +19,7 @@ class Table:
     note: str
 
     @classmethod
-    def of(cls, frame: pd.DataFrame, index: bool = True, most: int = 100) -> "Table":
+    def of(cls, frame: "pd.DataFrame", index: bool = True, most: int = 100) -> "Table":
         shown = frame.iloc[:most, :_MOST_COLUMNS]
         header = list(map(shortened, shown.columns))
         columns = [list(map(cell, column.tolist())) for _, column in shown.items()]

@@ -6,9 +6,6 @@ from functools import cache
 from numbers import Integral, Real
 from typing import Any
 
-import numpy as np
-import pandas as pd
-
 
 def shortened(value: Any, most: int = 80) -> str:
     """Its middle is left out, since files and classes differ at either end."""
@@ -23,15 +20,14 @@ def number(value: float) -> str:
 
 
 def cell(value: Any) -> str:
-    if isinstance(value, bool | np.bool_):
-        return str(value)
     if isinstance(value, Integral):
         return str(value)
     if isinstance(value, Real):
         return number(float(value))
     if isinstance(value, tuple):
         return shortened(", ".join(map(str, value)) or "(none)")
-    return "–" if value is None or value is pd.NA or value is pd.NaT else shortened(value).removesuffix(" 00:00:00")
+    is_missing = value is None or type(value).__name__ in ("NAType", "NaTType")
+    return "–" if is_missing else shortened(value).removesuffix(" 00:00:00")
 
 
 @cache

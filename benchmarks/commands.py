@@ -1,0 +1,85 @@
+"""The ``testnet`` command, timed as whole processes."""
+
+import subprocess
+import sys
+import sysconfig
+import tempfile
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+
+from benchmarks.harness import interleaved
+from testnet import Evaluation
+
+SCRIPT = Path(sysconfig.get_path("scripts")) / "testnet"
+FACTORIES = """
+import torch
+from torch import nn
+
+def net():
+    torch.manual_seed(0)
+    return nn.Sequential(nn.Linear(32, 128), nn.ReLU(), nn.Linear(128, 128), nn.ReLU(), nn.Linear(128, 10))
+
+def data():
+    return torch.randn(200_000, 32), torch.arange(200_000) % 10
+"""
+METRICS = ["accuracy", "fscore", "auc", "crossentropy"]
+
+
+def _process(*line, cwd=None, codes=(0,)):
+    result = subprocess.run(line, cwd=cwd, capture_output=True, text=True)
+    assert result.returncode in codes, result.stderr
+
+
+def usage():
+    lines = {"--help": 0, "run --help": 0, "run": 2, "gate x --min acuracy=1": 2}
+    calls = {line: partial(_process, SCRIPT, *line.split(), codes=[code]) for line, code in lines.items()}
+    slowest = max(interleaved(calls).values())
+    return f"testnet --help and usage errors: at most {slowest:.2f} s (under 0.5 s)", slowest < 0.5
+
+
+def run():
+    start, flags = "import mine; from testnet import ", ["run", "mine:net", "mine:data", "-m", ",".join(METRICS)]
+    saving = f"e = evaluate(mine.net(), *mine.data()); print(e.metrics({METRICS})); e.save('a')"
+    with tempfile.TemporaryDirectory() as folder:
+        Path(folder, "mine.py").write_text(FACTORIES)
+        process = partial(partial, _process, cwd=folder)
+        calls = {
+            "run": process(SCRIPT, *flags),
+            "script": process(
+                sys.executable, "-c", f"{start}testnet; print(testnet(mine.net(), *mine.data(), {METRICS}))"
+            ),
+            "save": process(SCRIPT, *flags, "--save", "a"),
+            "saving script": process(sys.executable, "-c", f"{start}evaluate; {saving}"),
+        }
+        times = interleaved(calls, 90)
+    plain, saved = times["run"] / times["script"], times["save"] / times["saving script"]
+    text = f"testnet run on the MLP row: {plain:.2f}× a script's {times['script']:.2f} s, with --save {saved:.2f}×"
+    return f"{text} (at most 1.1×)", max(plain, saved) <= 1.1
+
+
+def gate():
+    rng, count = np.random.default_rng(0), 100_000
+    labels, described = rng.integers(10, size=count), {"site": rng.choice(list("abcdefgh"), count)}
+    rules = {
+        "a drop": "--max-drop accuracy=0.5 --min auc=0.5",
+        "significance by class": "--max-drop accuracy=0.5 --max-drop fscore=0 --only-if-significant 0.95 --by target",
+        "significance of AUC": "--max-drop auc=0 --max-drop crossentropy=0 --only-if-significant 0.95",
+    }
+    with tempfile.TemporaryDirectory() as folder:
+        for name, signal in (("old", 2.5), ("new", 2.3)):
+            scores = (rng.normal(size=(count, 10)) + signal * np.eye(10)[labels]).astype(np.float32)
+            ids = [f"case-{at}" for at in range(count)]
+            Evaluation.from_scores(scores, labels, metadata=described, ids=ids).save(Path(folder, name))
+        line = [SCRIPT, "gate", "new", "--baseline", "old", "--junit", "gate.xml", "--markdown", "gate.md"]
+        calls = {name: partial(_process, *line, *flags.split(), cwd=folder, codes=[1]) for name, flags in rules.items()}
+        calls["imports"] = partial(_process, sys.executable, "-c", "from testnet import gate")
+        times = interleaved(calls, 60)
+    imports = times.pop("imports")
+    listed = ", ".join(f"{name} {each - imports:+.2f} s" for name, each in times.items())
+    text = f"a failing gate on 100,000 observations, beyond the imports' {imports:.2f} s: {listed} (at most 1 s)"
+    return text, max(times.values()) <= imports + 1
+
+
+CHECKS = {"usage": usage, "run": run, "gate": gate}
