@@ -22,8 +22,10 @@ from testnet.cli.flags import (
     with_options,
 )
 from testnet.core import checks
+from testnet.core.libraries import importing_for_good
 from testnet.core.options import Options, ScoreKeywords
 from testnet.core.spelling import respell
+from testnet.core.writing import write_text
 from testnet.report.plain import aligned, as_json, frame_text, records
 from testnet.report.tables import Table
 
@@ -82,9 +84,9 @@ def run(
 
 def _loaded(net: Given, source: Given, checkpoint: Path | None, options: dict[str, Any]) -> dict[str, Any]:
     """Flags win over what a data factory says."""
-    from testnet.networks.network import as_network
-
-    factories = net.find(), source.find()
+    with importing_for_good():
+        factories = net.find(), source.find()  # first, since they may set torch's environment variables
+        from testnet.networks.network import as_network
     network = as_network(net.made(factories[0]))
     if checkpoint is not None:
         from testnet.networks.checkpoints import load_checkpoint
@@ -112,8 +114,8 @@ def _evaluated(
     by: str | None,
     seed: int,
 ) -> dict[str, Any]:
-    from testnet.api.evaluating import evaluate
-    from testnet.core.writing import write_text
+    with importing_for_good():
+        from testnet.api.evaluating import evaluate
 
     evaluation = evaluate(**keywords)
     overall = evaluation.metrics(metrics, interval=interval, seed=seed)

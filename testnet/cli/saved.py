@@ -9,6 +9,7 @@ from testnet.cli.files import check_files
 from testnet.cli.flags import By, Json, Metrics, Outcome, Seed, metric_names, text_option
 from testnet.core import checks
 from testnet.core.errors import TestnetError, brief, invalid
+from testnet.core.libraries import importing_for_good
 from testnet.core.metric_names import read_metric_name
 from testnet.gates.rules import Rule, checked_rules
 from testnet.report.plain import as_json, frame_text, records
@@ -88,7 +89,8 @@ def gate(
 
         rules = read_rules(config) + rules
     checked_rules(rules, baseline is not None)
-    from testnet.gates.judging import gate as judge
+    with importing_for_good():
+        from testnet.gates.judging import gate as judge
 
     result = judge(evaluation, rules, baseline, seed=seed)
     if junit:
@@ -115,7 +117,8 @@ def compare(
     """
     metrics, level = metric_names(metric), checks.LEVEL("--interval", interval)
     check_files({"CANDIDATE": candidate, "BASELINE": baseline}, {})
-    from testnet.api.comparing import compare as paired
+    with importing_for_good():
+        from testnet.api.comparing import compare as paired
 
     result = paired(candidate, baseline, metrics, interval=level, by=by, seed=seed)
     if json:
@@ -140,7 +143,8 @@ def report(
     """
     metrics = metric_names(metric)
     check_files({"EVALUATION": evaluation}, {"--output": output})
-    from testnet.api.evaluation import Evaluation
+    with importing_for_good():
+        from testnet.api.evaluation import Evaluation
 
     Evaluation.load(evaluation).to_html(output, title=title, metrics=metrics, time=time)
     return Outcome()

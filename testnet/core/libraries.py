@@ -1,7 +1,9 @@
 """Recognise other libraries' objects without importing them, and import the optional ones."""
 
+import gc
 import sys
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from importlib import import_module
 from types import ModuleType
 from typing import Any
@@ -24,6 +26,17 @@ def require(module: str, extra: str, purpose: str) -> ModuleType:
             f'{purpose} needs {module}. In the clone of testnet, run: pip install ".[{extra}]" '
             f"(the extra testnet-torch[{extra}])."
         ) from error
+
+
+@contextmanager
+def importing_for_good() -> Iterator[None]:
+    """For the command's own process. Searching torch's modules for garbage is a third of their cost, start to exit."""
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.freeze()
+        gc.enable()
 
 
 def lazy_names(package: str, homes: Mapping[str, str]) -> Callable[[str], Any]:
