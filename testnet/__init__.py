@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from testnet.api.evaluation import Evaluation
     from testnet.api.predicting import minibatchpredict
     from testnet.api.testing import testnet
+    from testnet.classifier import fitcnet, loadmodel
     from testnet.core.errors import TestnetError, TestnetWarning
     from testnet.datastores.files.matlab import loadmat
     from testnet.formats import dlarray, onehotencode, padsequences, scores2label
@@ -26,9 +27,11 @@ __all__ = [
     "compare",
     "dlarray",
     "evaluate",
+    "fitcnet",
     "gate",
     "load_network",
     "loadmat",
+    "loadmodel",
     "minibatchpredict",
     "onehotencode",
     "padsequences",
@@ -46,9 +49,11 @@ _HOMES = {
     "compare": "api.comparing",
     "dlarray": "formats",
     "evaluate": "api.evaluating",
+    "fitcnet": "classifier",
     "gate": "gates.judging",
     "load_network": "networks",
     "loadmat": "datastores.files.matlab",
+    "loadmodel": "classifier",
     "minibatchpredict": "api.predicting",
     "onehotencode": "formats",
     "padsequences": "formats",

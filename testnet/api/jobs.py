@@ -48,6 +48,8 @@ def _needs(network: Network, traits: Traits, options: Options, scores: bool) -> 
         input_formats=network.input_formats,
         feature_names=network.feature_names,
         categories=network.categories,
+        target_name=network.target_name,
+        table_transform=network.table_transform,
         image_channels=cache(lambda: transforms.input_channels(network.module)),
         image_transform=cache(lambda: network.transform or transforms.default_transform(network.module)),
     )

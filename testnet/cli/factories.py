@@ -28,9 +28,9 @@ class Given:
     @classmethod
     def parse(cls, argument: str, text: str) -> "Given":
         if text and os.path.exists(path := os.path.expanduser(text)):
-            return cls(argument, text, Path(path))
+            return cls(argument, text, Path(path).absolute())
         match = _FACTORY.fullmatch(text)
-        file = match and match["file"] and Path(match["file"]).expanduser()
+        file = match and match["file"] and Path(match["file"]).expanduser().absolute()
         if not match or (file and not file.is_file()):
             raise invalid(
                 argument, "a file, a folder or module:factory", f"{str(file or text)!r}, which does not exist"

@@ -3,6 +3,7 @@
 import inspect
 import re
 from collections.abc import Callable
+from pathlib import Path
 from typing import Annotated, Any, NamedTuple, TypeVar
 
 from typer import Option
@@ -17,6 +18,8 @@ class Outcome(NamedTuple):
     text: str = ""
     """All that goes to standard output."""
     passed: bool = True
+    files: tuple[tuple[Path | None, Callable[[], str]], ...] = ()
+    """Written once standard output is itself again, since one may be ``/dev/stdout``."""
 
 
 def text_option(*names: str, metavar: str, help: str) -> Any:
@@ -28,13 +31,20 @@ Metrics = Annotated[
     text_option("--metric", "-m", metavar="NAME", help="Repeat it for more. By default, a few that fit the task."),
 ]
 Json = Annotated[bool, Option("--json", help="Print JSON in place of the table.")]
-By = Annotated[str | None, text_option("--by", metavar="COLUMN", help="For each slice of a column, or of 'target'.")]
+By = Annotated[
+    list[str] | None,
+    text_option("--by", metavar="COLUMN,...", help="For each slice of a column or of 'target', or each combination."),
+]
 Seed = Annotated[int, Option("--seed", metavar="N", help="Of the bootstrap.")]
 
 
 def listed(values: list[str]) -> list[str]:
     """A flag that is given once may hold several values, with commas between them."""
     return [each.strip() for each in values[0].split(",")] if len(values) == 1 else values
+
+
+def columns(values: list[str] | None) -> Any:
+    return _one_or_more(values) if values else None
 
 
 def metric_names(values: list[str] | None) -> list[str] | None:

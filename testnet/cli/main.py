@@ -1,6 +1,7 @@
 """The command's entry point, and its exit codes."""
 
 import os
+import re
 import signal
 import sys
 import traceback
@@ -13,8 +14,9 @@ from typing import Any
 import typer
 
 from testnet.cli import run, saved
-from testnet.cli.flags import Outcome
+from testnet.cli.flags import OPTIONS, Outcome
 from testnet.core.errors import TestnetError, TestnetWarning
+from testnet.core.writing import write_text
 
 FAILED, OTHER = 1, 2
 _HELP = """Test trained PyTorch networks, and fail a build when one gets worse.
@@ -48,23 +50,38 @@ def _on_stderr() -> Iterator[None]:
         yield
 
 
+def _with_flags(message: str) -> str:
+    """The library's advice names keywords, such as ``ids=``."""
+    flags = {name: name.replace("_", "-") for name in OPTIONS} | {"targets": "target"}
+    named = dict.fromkeys(re.findall(rf"(?<![\w(])({'|'.join(flags)})=", message))
+    return message + "".join(f" Here {name}= is --{flags[name]}." for name in named)
+
+
+def _print(text: str) -> None:
+    encoding = sys.stdout.encoding
+    try:
+        print(
+            text.encode(encoding, "backslashreplace").decode(encoding), end="\n" * (text[-1:] not in "\n"), flush=True
+        )
+    except OSError as error:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), 1)  # or Python fails again as it flushes at exit
+        raise TestnetError(f"standard output cannot be written ({error.strerror}).") from error
+
+
 def _exit_code(command: Callable[..., Outcome], arguments: dict[str, Any]) -> int:
     """Neither Typer's codes, nor a ``sys.exit`` in the caller's code, may read as a verdict."""
     try:
         with _on_stderr():
-            text, passed = command(**arguments)
-        encoding = sys.stdout.encoding
-        print(
-            text.encode(encoding, "backslashreplace").decode(encoding), end="\n" * (text[-1:] not in "\n"), flush=True
-        )
+            text, passed, files = command(**arguments)
+        for path, content in files:
+            if path is not None:
+                write_text(path, content())
+        _print(text)
         return 0 if passed else FAILED
     except TestnetError as error:
-        print(f"Error: {error}", *getattr(error, "__notes__", ()), sep="\n", file=sys.stderr)
+        print(f"Error: {_with_flags(str(error))}", *getattr(error, "__notes__", ()), sep="\n", file=sys.stderr)
     except KeyboardInterrupt:
         print("Interrupted.", file=sys.stderr)
-    except BrokenPipeError:
-        os.dup2(os.open(os.devnull, os.O_WRONLY), 1)  # or Python fails again as it flushes at exit
-        print("Error: a pipe was closed before the result was written.", file=sys.stderr)
     except BaseException:
         traceback.print_exc()
     return OTHER
@@ -92,5 +109,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
     try:
         typer.main.get_command(app)(arguments, prog_name="testnet")
     except SystemExit as stop:
+        if arguments is None:  # the process ends, and the caller's exit handlers may still print
+            sys.stdout.flush()
+            os.dup2(2, 1)
         return stop.code if stop.code in (0, FAILED) else OTHER
     return OTHER

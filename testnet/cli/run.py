@@ -1,5 +1,7 @@
 """``testnet run``."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -14,6 +16,7 @@ from testnet.cli.flags import (
     Metrics,
     Outcome,
     Seed,
+    columns,
     listed,
     metric_names,
     read_options,
@@ -22,6 +25,7 @@ from testnet.cli.flags import (
     with_options,
 )
 from testnet.core import checks
+from testnet.core.errors import TestnetError, invalid
 from testnet.core.libraries import importing_for_good
 from testnet.core.options import Options, ScoreKeywords
 from testnet.core.spelling import respell
@@ -29,7 +33,7 @@ from testnet.core.writing import write_text
 from testnet.report.plain import aligned, as_json, frame_text, records
 from testnet.report.tables import Table
 
-_GIVEN = ("net", "data", "targets")
+_GIVEN, _SCORING = ("net", "data", "targets"), ScoreKeywords.__annotations__
 
 
 @with_options
@@ -61,7 +65,7 @@ def run(
       testnet run models:resnet test_images --checkpoint best.pt --save new.testnet --report report.html
     """
     metrics, options = metric_names(metric), read_options(flags)
-    Options.parse({name: value for name, value in options.items() if name in ScoreKeywords.__annotations__})
+    Options.parse({name: value for name, value in options.items() if name in _SCORING})
     checks.optional(checks.LEVEL)("--interval", interval)
     if target:
         names = list(map(typed, listed(target)))
@@ -70,16 +74,40 @@ def run(
     check_files(
         {"MODEL": net.path, "DATA": source.path, "--checkpoint": checkpoint}, {"--save": save, "--report": report}
     )
+    # A factory may change the current folder.
+    checkpoint, save, report = (each and each.absolute() for each in (checkpoint, save, report))
     keywords = _loaded(net, source, checkpoint, options)
-    if (
-        metrics
-        and not (save or report or interval or by)
-        and set(keywords) <= {*_GIVEN, *ScoreKeywords.__annotations__}
-    ):
-        result = _streamed(metrics, keywords)
-    else:
-        result = _evaluated(metrics, keywords, save, report, interval, by, seed)
+    streams = not (save or report or interval or by) and set(keywords) <= {*_GIVEN, *_SCORING}
+    with _without_traceback(net):
+        if metrics and streams:
+            result = _streamed(metrics, keywords)
+        else:
+            result = _evaluated(metrics, keywords, save, report, interval, columns(by), seed)
     return Outcome(_presented({**result, "model": model, "data": data}, json))
+
+
+@contextmanager
+def _without_traceback(net: Given) -> Iterator[None]:
+    """A model from a file has none of the caller's code, so its refusal of the data is one message."""
+    try:
+        yield
+    except Exception as error:
+        notes = getattr(error, "__notes__", ())
+        if net.module or isinstance(error, TestnetError) or not any("testnet passed" in each for each in notes):
+            raise
+        raise TestnetError(" ".join([f"{net.text} refuses the data: {error}.", *notes]).replace("\n", " ")) from error
+
+
+def _saved_classifier(net: Given) -> Any:
+    if net.module or not net.path or net.path.is_dir() or net.path.suffix.lower() in (".pt2", ".onnx"):
+        return None
+    from testnet.classifier import loadmodel
+    from testnet.core.archive import archive_kind
+    from testnet.networks.loading import CHECKPOINTS
+
+    if net.path.suffix.lower() in CHECKPOINTS and archive_kind(net.path) is None:
+        raise invalid("MODEL", "a whole model", f"{net.text}, a checkpoint", "Pass module:factory and --checkpoint.")
+    return loadmodel(net.path)
 
 
 def _loaded(net: Given, source: Given, checkpoint: Path | None, options: dict[str, Any]) -> dict[str, Any]:
@@ -87,7 +115,7 @@ def _loaded(net: Given, source: Given, checkpoint: Path | None, options: dict[st
     with importing_for_good():
         factories = net.find(), source.find()  # first, since they may set torch's environment variables
         from testnet.networks.network import as_network
-    network = as_network(net.made(factories[0]))
+    network = as_network(_saved_classifier(net) or net.made(factories[0]))
     if checkpoint is not None:
         from testnet.networks.checkpoints import load_checkpoint
 
@@ -111,7 +139,7 @@ def _evaluated(
     save: Path | None,
     report: Path | None,
     interval: float | None,
-    by: str | None,
+    by: Any,
     seed: int,
 ) -> dict[str, Any]:
     with importing_for_good():

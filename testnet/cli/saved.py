@@ -6,7 +6,7 @@ from typing import Annotated, Any
 from typer import Argument, Option
 
 from testnet.cli.files import check_files
-from testnet.cli.flags import By, Json, Metrics, Outcome, Seed, metric_names, text_option
+from testnet.cli.flags import By, Json, Metrics, Outcome, Seed, columns, metric_names, text_option
 from testnet.core import checks
 from testnet.core.errors import TestnetError, brief, invalid
 from testnet.core.libraries import importing_for_good
@@ -61,7 +61,8 @@ def gate(
         text_option("--only-if-significant", metavar="LEVEL", help="Such as 0.95: a drop within the noise passes."),
     ] = None,
     config: Annotated[
-        Path | None, _file_option("--config", "TOML with rules. Without any rule, ./pyproject.toml is read.")
+        list[Path] | None,
+        _file_option("--config", "TOML with rules; repeat it for more. Without any rule, ./pyproject.toml is read."),
     ] = None,
     junit: Annotated[Path | None, _file_option("--junit", "Write JUnit XML.")] = None,
     markdown: Annotated[Path | None, _file_option("--markdown", "Write Markdown.")] = None,
@@ -77,27 +78,24 @@ def gate(
       testnet gate new.testnet --baseline old.testnet --config gates.toml --junit gate.xml
     """
     limits = {"at_least": at_least, "at_most": at_most, "max_drop": max_drop}
-    rules = _flag_rules(limits, only_if_significant, by=by, min_count=min_count)
-    if config is None and not rules:
+    rules = _flag_rules(limits, only_if_significant, by=columns(by), min_count=min_count)
+    if not config and not rules:
         if not _PROJECT.is_file():
             raise invalid("rules", "--min, --max, --max-drop or --config", "none")
-        config = _PROJECT
-    read = {"EVALUATION": evaluation, "--baseline": baseline, "--config": config}
+        config = [_PROJECT]
+    read = {"EVALUATION": evaluation, "--baseline": baseline} | {f"--config {each}": each for each in config or ()}
     check_files(read, {"--junit": junit, "--markdown": markdown})
-    if config is not None:
+    if config:
         from testnet.gates.config import read_rules
 
-        rules = read_rules(config) + rules
+        rules = [rule for each in config for rule in read_rules(each)] + rules
     checked_rules(rules, baseline is not None)
     with importing_for_good():
         from testnet.gates.judging import gate as judge
 
     result = judge(evaluation, rules, baseline, seed=seed)
-    if junit:
-        result.to_junit(junit)
-    if markdown:
-        result.to_markdown(markdown)
-    return Outcome(result.to_json() if json else str(result), result.passed)
+    files = (junit, result.to_junit), (markdown, result.to_markdown)
+    return Outcome(result.to_json() if json else str(result), result.passed, files)
 
 
 def compare(
@@ -120,7 +118,7 @@ def compare(
     with importing_for_good():
         from testnet.api.comparing import compare as paired
 
-    result = paired(candidate, baseline, metrics, interval=level, by=by, seed=seed)
+    result = paired(candidate, baseline, metrics, interval=level, by=columns(by), seed=seed)
     if json:
         return Outcome(
             as_json({"table": records(result.table), "broken": len(result.broken), "fixed": len(result.fixed)})

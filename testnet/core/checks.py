@@ -2,13 +2,19 @@
 
 import math
 from collections.abc import Callable, Hashable, Iterable, Mapping, Set
+from dataclasses import field
 from numbers import Integral, Real
 from typing import Any
 
 from testnet.core.errors import brief, invalid
-from testnet.core.spelling import choose
+from testnet.core.spelling import choose, plain
 
 Check = Callable[[str, Any], Any]
+
+
+def option(default: Any, check: Check) -> Any:
+    """A dataclass field that knows its check."""
+    return field(default=default, metadata={"check": check})
 
 
 def one_of(*valid: str) -> Check:
@@ -50,6 +56,14 @@ def flag(name: str, value: Any) -> bool:
     if not isinstance(value, bool):
         raise invalid(name, "True or False", brief(value))
     return value
+
+
+def progress(name: str, value: Any) -> bool | None:
+    if isinstance(value, bool):
+        return value
+    if isinstance(value, str) and plain(value) == "auto":
+        return None
+    raise invalid(name, "'auto', True or False", brief(value))
 
 
 def text(name: str, value: Any) -> str:

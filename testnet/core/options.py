@@ -2,12 +2,13 @@
 
 import math
 from collections.abc import Hashable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, fields
 from typing import Any, TypedDict
 
 from testnet.core import checks
+from testnet.core.checks import option
 from testnet.core.errors import TestnetError, brief, invalid
-from testnet.core.spelling import plain, respell
+from testnet.core.spelling import respell
 
 DEFAULT_BATCH_SIZE = 128
 DEFAULT_IGNORE_INDEX = -100
@@ -58,14 +59,6 @@ def _indices(name: str, value: Any) -> tuple[int, ...]:
     return tuple(map(int, items))
 
 
-def _progress(name: str, value: Any) -> bool | None:
-    if isinstance(value, bool):
-        return value
-    if isinstance(value, str) and plain(value) == "auto":
-        return None
-    raise invalid(name, "'auto', True or False", brief(value))
-
-
 def _acceleration(name: str, value: Any) -> str:
     return checks.one_of("auto", "none", "compile", "mex")(name, value).replace("mex", "compile")
 
@@ -76,12 +69,8 @@ def _distributed(name: str, value: Any) -> bool:
     return False
 
 
-def _option(default: Any, check: checks.Check) -> Any:
-    return field(default=default, metadata={"check": check})
-
-
 def _choice(default: str, *others: str) -> Any:
-    return _option(default, checks.one_of(default, *others))
+    return option(default, checks.one_of(default, *others))
 
 
 @dataclass(frozen=True)
@@ -89,32 +78,32 @@ class Options:
     """Clean values of all options. Formats, devices, weights and file options are checked where they are used."""
 
     output_mode: str = _choice("vector", "table", "dict")
-    mini_batch_size: int | None = _option(None, checks.optional(checks.positive_integer))
+    mini_batch_size: int | None = option(None, checks.optional(checks.positive_integer))
     sequence_length: str = _choice("exact", "longest", "shortest")
     sequence_padding_direction: str = _choice("right", "left")
-    sequence_padding_value: float = _option(
+    sequence_padding_value: float = option(
         0.0, checks.number("a number other than NaN", lambda value: not math.isnan(value))
     )
-    execution_environment: Any = _option("auto", checks.anything)
-    acceleration: str = _option("auto", _acceleration)
+    execution_environment: Any = option("auto", checks.anything)
+    acceleration: str = option("auto", _acceleration)
     compute_precision: str = _choice("auto", "float32", "tf32", "bfloat16", "float16")
     categorical_input_encoding: str = _choice("integer", "one-hot")
     categorical_target_encoding: str = _choice("auto", "integer", "one-hot")
-    input_data_formats: Any = _option("auto", checks.anything)
-    target_data_formats: Any = _option("auto", checks.anything)
-    output_kind: Any = _option("auto", OUTPUT_KIND)
-    class_names: Any = _option(None, CLASS_NAMES)
-    weights: Any = _option(None, checks.anything)
-    ignore_index: tuple[int, ...] = _option((DEFAULT_IGNORE_INDEX,), _indices)
+    input_data_formats: Any = option("auto", checks.anything)
+    target_data_formats: Any = option("auto", checks.anything)
+    output_kind: Any = option("auto", OUTPUT_KIND)
+    class_names: Any = option(None, CLASS_NAMES)
+    weights: Any = option(None, checks.anything)
+    ignore_index: tuple[int, ...] = option((DEFAULT_IGNORE_INDEX,), _indices)
     missing_targets: str = _choice("error", "skip")
-    distributed: bool = _option(False, _distributed)
-    progress: bool | None = _option(None, _progress)
-    inputs: Any = _option(None, checks.anything)
-    encoding: Any = _option(None, checks.anything)
-    delimiter: Any = _option(None, checks.anything)
-    decimal: Any = _option(None, checks.anything)
-    header: Any = _option(None, checks.anything)
-    sheet: Any = _option(None, checks.anything)
+    distributed: bool = option(False, _distributed)
+    progress: bool | None = option(None, checks.progress)
+    inputs: Any = option(None, checks.anything)
+    encoding: Any = option(None, checks.anything)
+    delimiter: Any = option(None, checks.anything)
+    decimal: Any = option(None, checks.anything)
+    header: Any = option(None, checks.anything)
+    sheet: Any = option(None, checks.anything)
 
     @classmethod
     def parse(cls, keywords: Mapping[str, Any], allowed: Iterable[str] | None = None) -> "Options":
@@ -129,4 +118,4 @@ class Options:
         return self.mini_batch_size or DEFAULT_BATCH_SIZE
 
 
-_CHECKS: dict[str, checks.Check] = {option.name: option.metadata["check"] for option in fields(Options)}
+_CHECKS: dict[str, checks.Check] = {each.name: each.metadata["check"] for each in fields(Options)}

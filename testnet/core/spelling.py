@@ -1,11 +1,15 @@
 """Match names whatever their case, underscores and hyphens."""
 
 import difflib
-from collections.abc import Collection, Mapping
-from typing import Any
+import functools
+import inspect
+from collections.abc import Callable, Collection, Mapping
+from typing import Any, ParamSpec, TypeVar
 
 from testnet.core.errors import TestnetError, brief, invalid
 
+P = ParamSpec("P")
+R = TypeVar("R")
 _SEPARATORS = str.maketrans("", "", "_- ")
 
 
@@ -41,3 +45,14 @@ def respell(argument: str, keywords: Mapping[str, Any], valid: Collection[str]) 
             raise TestnetError(f"{name}: given twice, the second time as {word!r}. Remove one.")
         spelt[name] = value
     return spelt
+
+
+def any_spelling(method: Callable[P, R]) -> Callable[P, R]:
+    """Have a method take its keywords in any spelling."""
+    valid = list(inspect.signature(method).parameters)[1:]
+
+    @functools.wraps(method)
+    def call(*arguments: Any, **keywords: Any) -> R:
+        return method(*arguments, **respell("option", keywords, valid))
+
+    return call

@@ -23,6 +23,7 @@ from testnet.report.text import shortened
 
 _ROUNDING = 1e-12
 """Of the values' size. In floats, 90.1 − 89.6 is not 0.5."""
+_BLOWN_UP = 100
 
 
 def gate(evaluation: Any, rules: Rule | Iterable[Rule], baseline: Any = None, *, seed: int = 0) -> GateResult:
@@ -80,18 +81,35 @@ class _Judge:
 
     def verdicts(self, witness: Witness) -> Iterator[Verdict]:
         rule, slicing = self.rule, self._slicing
-        if getattr(self._request.metric, "limits", None) == (0, 100) and 0 < (rule.at_least or 0) < 1:
-            warn(f"{self._name} is in percent, so at_least={rule.at_least} is a floor of under one in a hundred.")
+        self._warn_of_units()
         for kind, limit in rule.limits.items():
             with holding_warnings():
                 checks = list(self._drops(limit) if kind == "max_drop" else self._bounded(kind, limit))
             checks = self._without_small(list(map(self._failing_on_nan, checks)))
+            if slicing is not None and not slicing.of_classes and len(checks) < len(slicing.names):
+                empty = slicing.names[~pd.Series(slicing.names).isin([each.slice for each in checks]).to_numpy()]
+                checks += [Check(name, "skipped", 0, math.nan, note="nothing in it is scored") for name in empty]
             evidence = partial(witness.broken if kind == "max_drop" else witness.worst, slicing)
             by = None if slicing is None else slicing.name
             verdict = Verdict(self._title(kind, limit), self._name, kind, limit, by, checks, evidence)
             if undefined := [each for each in verdict.failures if math.isnan(each.value)]:
                 warn(f"{verdict.sentence(undefined[0])}.")
             yield verdict
+
+    def _warn_of_units(self) -> None:
+        rule, (low, high) = self.rule, getattr(self._request.metric, "limits", (-math.inf, math.inf))
+        if high == 100 and 0 < (rule.at_least or 0) < 1:
+            warn(f"{self._name} is in percent, so at_least={rule.at_least} is a floor of under one in a hundred.")
+        if high == 1 and (rule.max_drop or 0) >= high - low:
+            warn(f"{self._name} lies from {low} to {high}, so max_drop={rule.max_drop:g} can never fail.")
+
+    def _has_blown_up(self, check: Check) -> bool:
+        """A regression's interval widens with its few wild errors, so no size of them would be significant."""
+        metric = self._request.metric
+        if not isinstance(metric, BuiltinMetric) or metric.classifies:
+            return False
+        perfect = metric.limits[metric.maximize]
+        return 0 < _BLOWN_UP * abs(check.baseline - perfect) < abs(check.value - perfect)
 
     def _title(self, kind: str, limit: float) -> str:
         rule, words, by = self.rule, kind.replace("_", " "), self._slicing and shortened(self._slicing.name)
@@ -133,6 +151,8 @@ class _Judge:
                 yield check
             elif level is not None and math.isnan(check.low):
                 yield replace(check, status="failed", note="no interval can be had, so the plain change is judged")
+            elif level is not None and self._has_blown_up(check):
+                yield replace(check, status="failed", note=f"the error is over {_BLOWN_UP} times the baseline's")
             elif level is not None and min(-better * check.low, -better * check.high) <= allowed:
                 yield replace(check, status="inconclusive", note="beyond the limit, but within the noise")
             else:

@@ -122,6 +122,10 @@ class Copier:
             twin = self._copies[id(module)] = object.__new__(type(module))
             vars(twin).update({name: self(value) for name, value in vars(module).items()})
             vars(twin).pop("_compiled_call_impl", None)
+            if isinstance(twin, nn.modules.lazy.LazyModuleMixin) and (hook := vars(twin).pop("_initialize_hook", None)):
+                # Its weights are loaded, and its first call would finish setting up the caller's module.
+                del vars(twin)["_forward_pre_hooks"][hook.id]
+                twin.__class__ = twin.cls_to_become or type(twin)
         self.modules.append(twin)
         return twin
 

@@ -17,7 +17,7 @@ from testnet.core.libraries import is_instance, require
 from testnet.networks.onnx import OnnxModel
 
 _EXPECTED = "a .pt2 file, an .onnx file or a Hugging Face folder"
-_CHECKPOINTS = (".pt", ".pth", ".ckpt", ".bin", ".pkl", ".pickle", ".safetensors", ".tar")
+CHECKPOINTS = (".pt", ".pth", ".ckpt", ".bin", ".pkl", ".pickle", ".safetensors", ".tar")
 _BUILD_IT = "Build the module in Python, load the weights into it and pass that, or save it with torch.export.save."
 _LOAD_IT = "Pass torch.jit.load(path) instead, or save the original module with torch.export.save."
 
@@ -40,9 +40,11 @@ def load_model(path: str | os.PathLike[str]) -> Callable[..., Any]:
     if file.suffix.lower() == ".onnx":
         return OnnxModel(file)
     members = _members(file)
+    if "testnet.json" in members:
+        raise invalid("net", _EXPECTED, f"{file}, which testnet saved", "For a classifier, pass loadmodel(path).")
     if "constants.pkl" in members:
         raise invalid("net", _EXPECTED, f"{file}, a TorchScript file", _LOAD_IT)
-    if "data.pkl" in members or file.suffix.lower() in _CHECKPOINTS:
+    if "data.pkl" in members or file.suffix.lower() in CHECKPOINTS:
         raise invalid("net", _EXPECTED, f"{file}, a checkpoint or a pickle", _BUILD_IT)
     if file.suffix.lower() != ".pt2":
         raise invalid("net", _EXPECTED, file)

@@ -39,6 +39,8 @@ _CHECKS: dict[str, checks.Check] = {
     "output_kind": OUTPUT_KIND,
     "categories": checks.optional(checks.by_output(checks.names)),
     "feature_names": checks.optional(checks.names),
+    "target_name": checks.optional(lambda name, value: checks.names(name, [value])[0]),
+    "table_transform": checks.optional(checks.function),
     "transform": checks.optional(checks.function),
     "mask_argument": checks.optional(checks.text),
     "lengths_argument": checks.optional(checks.text),
@@ -59,6 +61,8 @@ class Network:
         output_kind: ``"logits"`` or ``"probabilities"``; also a dict by output.
         categories: the levels of a categorical input, in the order of their codes; a dict by input or column.
         feature_names: the columns to take from a table, in order.
+        target_name: the column that holds the targets, where a table has it and the call names none.
+        table_transform: maps a DataFrame of those features to an array, as a fitted scaler or encoder does.
         transform: maps each PIL image from a file. By default a timm or Hugging Face model's own preprocessing.
         mask_argument, lengths_argument: the parameters that take a mask of the real steps, or the lengths.
         shift_targets: score output t against target t + 1, as for a causal language model.
@@ -77,6 +81,8 @@ class Network:
     output_kind: Any
     categories: Any
     feature_names: tuple[Hashable, ...] | None
+    target_name: Hashable
+    table_transform: Callable[[Any], Any] | None
     transform: Callable[[Any], Any] | None
     mask_argument: str | None
     lengths_argument: str | None
@@ -96,6 +102,8 @@ class Network:
         output_kind: str | Mapping[Key, str] = "auto",
         categories: Iterable[Hashable] | None = None,
         feature_names: Iterable[Hashable] | None = None,
+        target_name: Hashable = None,
+        table_transform: Callable[[Any], Any] | None = None,
         transform: Callable[[Any], Any] | None = None,
         mask_argument: str | None = None,
         lengths_argument: str | None = None,

@@ -43,6 +43,9 @@ class Traits:
             return traits
         # By position, a tokenizer's outputs come in this order, whatever the model's own is.
         own = traits.parameters
+        if own.positional[:1] == ("pixel_values",) and not network.mask_argument:
+            # Its attention mask is of patches, and must not take the place of an image's label.
+            own = replace(own, positional=own.positional[:1], named=own.named - {"attention_mask"}, mask=None)
         positional = (
             *own.positional[:1],
             *(name for name in ("attention_mask", "token_type_ids") if name in own.named),
@@ -50,7 +53,7 @@ class Traits:
         positional = positional if len(positional) > 1 and not network.preprocess else own.positional
         return replace(
             traits,
-            parameters=replace(traits.parameters, any_keyword=False, positional=positional),
+            parameters=replace(own, any_keyword=False, positional=positional),
             shifts_targets=huggingface.is_causal(model) if network.shift_targets is None else network.shift_targets,
             class_names=huggingface.class_names(model),
             mask_dtype=torch.int64,

@@ -23,6 +23,8 @@ class Needs:
     input_formats: Any
     feature_names: tuple[Hashable, ...] | None
     categories: Any
+    target_name: Hashable
+    table_transform: Callable[[Any], Any] | None
     image_channels: Callable[[], int | None]
     image_transform: Callable[[], Callable[[Any], Any] | None]
     target_keys: tuple[str, ...] = ()

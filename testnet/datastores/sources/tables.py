@@ -1,6 +1,6 @@
 """Give the columns of a table their roles: features, targets and weights."""
 
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable, Iterable, Mapping
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -19,9 +19,9 @@ if TYPE_CHECKING:
     import pandas as pd
 
 
-def _find(name: Hashable, frame: "pd.DataFrame", argument: str) -> Hashable:
+def find_column(name: Hashable, frame: Iterable[Hashable], argument: str) -> Hashable:
     """The column of this name, in any letter case; or for an integer that names none, at this position."""
-    columns = list(frame.columns)
+    columns = list(frame)
     alike = [each for each in columns if each == name] or [
         each for each in columns if plain(str(each)) == plain(str(name))
     ]
@@ -35,7 +35,7 @@ def _find(name: Hashable, frame: "pd.DataFrame", argument: str) -> Hashable:
 def _named_columns(targets: Any, frame: "pd.DataFrame") -> list[Hashable] | None:
     """The columns that `targets` names, or None if it holds values."""
     if isinstance(targets, str) or is_integer(targets):
-        return [_find(targets if isinstance(targets, str) else int(targets), frame, "targets")]
+        return [find_column(targets if isinstance(targets, str) else int(targets), frame, "targets")]
     if not isinstance(targets, list | tuple) or not all(isinstance(each, str) or is_integer(each) for each in targets):
         return None
     if len(targets) == len(frame) and not (
@@ -44,7 +44,7 @@ def _named_columns(targets: Any, frame: "pd.DataFrame") -> list[Hashable] | None
         return None
     if len(targets) >= frame.shape[1]:
         return None
-    return [_find(name, frame, "targets") for name in targets]
+    return [find_column(name, frame, "targets") for name in targets]
 
 
 def _values(frame: "pd.DataFrame", columns: list[Hashable]) -> Any:
@@ -71,12 +71,14 @@ def table_parts(
         raise invalid("data", "distinct column names", f"{frame.columns[frame.columns.duplicated()][0]!r} twice")
     weights, taken = needs.options.weights, list[Hashable]()
     if isinstance(weights, str):
-        taken.append(_find(weights, frame, "weights"))
+        taken.append(find_column(weights, frame, "weights"))
         weights = frame[taken[0]]
-    declared = [_find(name, frame, "feature_names") for name in needs.feature_names or ()]
-    described = {name: _find(name, frame, DESCRIBING) for name in needs.described or ()}
+    declared = [find_column(name, frame, "feature_names") for name in needs.feature_names or ()]
+    described = {name: find_column(name, frame, DESCRIBING) for name in needs.described or ()}
     taken += [column for column in described.values() if column not in declared]
     wanted: dict[Any, Any] = {}
+    if targets is None and needs.target_name is not None and needs.target_name in frame:
+        targets = needs.target_name
     if targets is not None:
         wanted, columns = _target_parts(frame, targets)
         taken += columns
@@ -107,8 +109,10 @@ def table_parts(
 
 
 def _features(frame: "pd.DataFrame", columns: list[Any], needs: Needs, start: int) -> Any:
+    if needs.table_transform is not None:
+        return needs.table_transform(frame[columns])
     categories = needs.categories if isinstance(needs.categories, Mapping) else {}
-    categories = {_find(name, frame, "categories"): levels for name, levels in categories.items()}
+    categories = {find_column(name, frame, "categories"): levels for name, levels in categories.items()}
     dtypes = frame.dtypes
     if all(
         isinstance(dtypes[name], np.dtype) and dtypes[name].kind in "iufc" and name not in categories
@@ -134,7 +138,7 @@ def _encoded(
     if categories is None and not levels.declared:
         raise TestnetError(
             f"{argument}: expected numbers, got text such as {brief(levels.names[0])}. List its levels in the order "
-            f"of their codes with Network(categories={{{series.name!r}: [...]}}), or leave it out of feature_names."
+            f"of their codes with Network(categories={{{series.name!r}: [...]}}), or name it as metadata or ids."
         )
     categories = categories or levels.names
     codes = match_names(levels.names, categories, "categories").numpy()[array]
