@@ -69,7 +69,7 @@ def _reaching(x, y, seed):
 
 def fitting():
     notes, met = [], True
-    for name, seeds, target in (("iris", 15, 1), ("mnist", 3, 2)):
+    for name, seeds, target in (("iris", 15, 1), ("mnist", 5, 2)):
         pairs = [_reaching(*dataset(name), seed) for seed in range(seeds)]
         ratio, missed = statistics.median(theirs / ours for ours, theirs in pairs), np.isinf(pairs).sum()
         notes.append(f"{name} {ratio:.1f}× faster (at least {target}×; {missed} of {seeds} seeds settle above it)")

@@ -283,3 +283,27 @@ def test_resnet_passes_against_itself_and_a_damaged_copy_fails(tmp_path):
     result = installed(f"gate bad {flags}", cwd=tmp_path)
     named = [line.split("target = ")[1].split()[0] for line in result.stdout.splitlines() if line.startswith("FAILED")]
     assert result.returncode == 1 and named == ["cat", "ship"]
+
+
+def test_every_config_counts(command):
+    Evaluation.from_scores([0.2, 0.4], [0, 1]).save("a.testnet")
+    for name, floor in (("strict", 90), ("lax", 10)):
+        Path(f"{name}.toml").write_text(f'[[rule]]\nmetric = "accuracy"\nat_least = {floor}')
+    assert command("gate a.testnet --config strict.toml --config lax.toml")[0] == 1
+
+
+def test_outputs_spare_the_inputs_and_stay_where_they_were_named(command):
+    Path("images/cat").mkdir(parents=True)
+    Path("images/cat/a.png").write_text("picture")
+    for output in ("images/cat/a.png", "mine.py"):
+        assert "would be lost" in command(f"run mine:instance images --report {output}")[2]
+    Path("mine.py").write_text(f"{CODE}\nos.chdir('images')")
+    here = Path.cwd()
+    assert command("run mine:instance mine:pair --save run.testnet --output-kind logits")[0] == 0
+    assert (here / "run.testnet").exists()
+
+
+def test_a_model_file_that_refuses_the_data_gets_one_message(command):
+    torch.export.save(torch.export.export(nn.Linear(5, 3), (torch.ones(4, 5),)), "net.pt2")
+    code, _, err = command("run net.pt2 test.csv")
+    assert code == 2 and "net.pt2 refuses the data" in err and "(4, 2)" in err and "Traceback" not in err

@@ -56,3 +56,9 @@ def test_links_lead_somewhere():
 def test_the_demo_learns(capsys):
     runpy.run_path(str(ROOT / "examples/digits.py"))
     assert float(capsys.readouterr().out.splitlines()[-1].split()[0]) > 95
+
+
+def test_the_classifier_example(capsys, monkeypatch, tmp_path):
+    monkeypatch.setattr(sys, "argv", ["", str(tmp_path / "picture.png")])
+    runpy.run_path(str(ROOT / "examples/classifier.py"), run_name="__main__")
+    assert float(capsys.readouterr().out.split()[-1]) < 0.15 and (tmp_path / "picture.png").exists()

@@ -47,7 +47,7 @@ def test_39_a_drop_fails_and_shows_both_values_and_what_broke():
         assert "60" in output and "90" in output and "row1" in output
 
 
-@pytest.mark.parametrize("limit", [{"at_least": 0}, {"at_most": 1}, {"max_drop": 1, "only_if_significant": 0.95}])
+@pytest.mark.parametrize("limit", [{"at_least": 0}, {"at_most": 1}, {"max_drop": 0.5, "only_if_significant": 0.95}])
 def test_21_an_undefined_metric_fails(limit):
     positives = from_scores([0.9, 0.8, 0.3], [1, 1, 1])
     with pytest.warns(TestnetWarning, match="no class has both"):
@@ -248,3 +248,22 @@ def test_bad_toml(tmp_path, text, message):
     (tmp_path / "gates.toml").write_text(text)
     with pytest.raises(TestnetError, match=f"gates.toml.*{message}"):
         read_rules(tmp_path / "gates.toml")
+
+
+def test_a_few_wild_errors_do_not_hide_in_their_own_noise():
+    rng = np.random.default_rng(0)
+    targets = rng.normal(size=500)
+    old = targets + rng.normal(size=500)
+    new = from_scores(np.where(np.arange(500) < 2, 1e6, old), targets)
+    rules = [Rule(name, max_drop=0.1, only_if_significant=0.95) for name in ("rmse", "mae", "rsquared", "max-error")]
+    assert not gate(new, rules, from_scores(old, targets)).table["passed"].any()
+
+
+def test_a_slice_with_nothing_to_score_is_listed():
+    evaluation = with_mistakes([], 4, metadata={"site": list("aabb")}, weights=[1, 1, 0, 0])
+    assert statuses(gate(evaluation, Rule("accuracy", at_least=90, by="site"))) == {"a": "passed", "b": "skipped"}
+
+
+def test_a_drop_that_can_never_fail_is_pointed_out():
+    with pytest.warns(TestnetWarning, match="can never fail"):
+        gate(with_mistakes([]), Rule("fscore", max_drop=1), with_mistakes([]))

@@ -187,3 +187,19 @@ def test_distributed_data_parallel(tmp_path):
 def test_legacy_weight_norm():
     net, x = nn.utils.weight_norm(nn.Linear(3, 2)), torch.randn(5, 3)
     torch.testing.assert_close(minibatchpredict(net, x), eager(net, x))
+
+
+def test_a_lazy_module_with_loaded_weights():
+    saved, lazy, x = nn.Linear(2, 3), nn.LazyLinear(3), torch.randn(5, 2)
+    lazy.load_state_dict(saved.state_dict())
+    torch.testing.assert_close(minibatchpredict(lazy, x), saved(x))
+    assert type(lazy) is nn.LazyLinear and torch.equal(lazy(x), saved(x))
+
+
+def test_an_images_label_is_no_mask_for_a_vision_transformer():
+    from transformers import ViTConfig, ViTForImageClassification
+
+    sizes = {"hidden_size": 8, "num_hidden_layers": 1, "num_attention_heads": 1, "image_size": 8, "patch_size": 4}
+    net, x = ViTForImageClassification(ViTConfig(**sizes)).eval(), torch.rand(4, 3, 8, 8)
+    labelled = torch.utils.data.TensorDataset(x, torch.tensor([0, 1, 0, 0]))
+    torch.testing.assert_close(minibatchpredict(net, labelled), net(x).logits)

@@ -19,6 +19,8 @@ from testnet.metrics.base import Values
 
 Points = Sequence[Values] | Values
 _BLOCK_ELEMENTS = 1 << 19
+_HEADROOM = 3
+"""The most, in standard deviations of a unit's sum."""
 
 
 def layer_views(points: Tensor, widths: Sequence[int]) -> list[Tensor]:
@@ -46,6 +48,12 @@ class Block(NamedTuple):
     """(classes, rows), one-hot."""
     weights: Tensor
     """(fits, 1, rows)."""
+    debits: Tensor
+    """−targets × weights."""
+
+    @classmethod
+    def of(cls, inputs: Inputs, targets: Tensor, weights: Tensor) -> "Block":
+        return cls(inputs, targets, weights, -targets * weights)
 
 
 class Objective:
@@ -67,7 +75,7 @@ class Objective:
                 else OwnCopies.of(x, problem.scaling, weights > 0)
             )
             targets = (truth == torch.arange(widths[-1])[:, None]).to(self._dtype)
-            self.blocks.append(Block(inputs, targets, weights[:, None].to(self._dtype).contiguous()))
+            self.blocks.append(Block.of(inputs, targets, weights[:, None].to(self._dtype).contiguous()))
         self.size = sum(units * (inputs + 1) for inputs, units in pairwise(widths))
         self._penalised = np.ones(self.size)
         for layer in layer_views(torch.from_numpy(self._penalised)[None], widths):
@@ -83,7 +91,7 @@ class Objective:
 
     def keep(self, fits: list[int]) -> None:
         """Go on with only these, by their places among the present ones."""
-        self.blocks = [Block(each.inputs.of_fits(fits), each.targets, each.weights[fits]) for each in self.blocks]
+        self.blocks = [Block.of(each.inputs.of_fits(fits), each.targets, each.weights[fits]) for each in self.blocks]
         self._allocate(len(fits))
 
     def _forward(self, block: Block) -> tuple[list[Tensor], list[Tensor]]:
@@ -98,8 +106,8 @@ class Objective:
         """Each fit's, and their gradient by the output layer's sums."""
         if self._is_softmax:
             logs = sums.log_softmax(1)
-            losses = (logs * block.targets).mul_(block.weights).sum((1, 2)).neg_()
-            return losses, logs.exp_().sub_(block.targets).mul_(block.weights)
+            losses = (logs * block.debits).sum((1, 2))
+            return losses, torch.addcmul(block.debits, logs.exp_(), block.weights)
         outputs = self._activations[-1].forward(sums)
         errors = outputs - block.targets
         weighted = errors * (block.weights / len(block.targets))
@@ -142,13 +150,36 @@ class Objective:
             losses += self._losses(sums, block)[0].numpy()
         return losses, 100 * right.clip(max=1)
 
+    def with_biases(self, points: Points) -> Values:
+        """Biases that centre each hidden unit on the data.
+
+        A row for which every rectifier is off has no gradient, and would stay wrong for good. Where that is likely,
+        with many rows, few units or raw scales, the kinks are spread from the middle of the data to below it.
+        """
+        problem = self._problem
+        self._points[:] = points
+        for at, activation in enumerate(self._activations[:-1]):
+            mean = square = torch.zeros(())
+            for block in self.blocks:
+                sums = self._forward(block)[0][at]
+                mean, square = mean + (sums * block.weights).sum(2), square + (sums.square() * block.weights).sum(2)
+            deviation = (square - mean.square()).clamp(min=0).sqrt()
+            units = mean.shape[1]
+            is_at_risk = len(problem.truth) > 2 ** (units - 1) or not problem.settings.standardize
+            headroom = _HEADROOM * (is_at_risk and activation.initializer == "he") * torch.linspace(1, 0, units) ** 2
+            self._layers[at][..., -1] += headroom * deviation - mean
+        return self._points.astype(np.float64)
+
     def mini_batches(self, size: int, rng: np.random.Generator) -> Iterator[Block]:
         """Of rows that are in random order already, weighted so that each estimates the whole loss."""
         count = len(self._problem.truth)
         for at in rng.permutation(len(self.blocks)).tolist():
-            inputs, targets, weights = self.blocks[at]
+            inputs, targets, weights, _ = self.blocks[at]
             assert isinstance(inputs, OwnCopies)
             order = torch.from_numpy(rng.permutation(targets.shape[1]))
-            shuffled = inputs.x[..., order], targets[:, order], weights[..., order] * (count / size)
+            shuffled = (
+                inputs.x[..., order],
+                *Block.of(inputs, targets[:, order], weights[..., order] * (count / size))[1:],
+            )
             for x, *rest in zip(*(each.split(size, -1) for each in shuffled), strict=True):
                 yield Block(OwnCopies(x), *rest)

@@ -77,7 +77,7 @@ class Training:
             raise invalid("layer_sizes", f"a network of {_MOST_WEIGHTS:,} weights at most", f"{size:,}")
         is_large = size * len(self.rows.x) >= _LARGE
         shared = is_large and self.settings.solver == "lbfgs"
-        each = max(20 * size, len(self.rows.x) if shared else self.rows.x.numel())
+        each = max(20 * size, len(self.rows.x) * (self.classes + (0 if shared else self._widths[0])))
         at_once, pending = min(_MOST_AT_ONCE, max(1, _MOST_ELEMENTS // each)), iter(subsets)
         total, unit = (self.settings.iteration_limit, "it") if count == 1 else (count, "fit")
         with closing(Progress(total, self.settings.progress, unit)) as progress:
@@ -103,9 +103,9 @@ class Training:
         mu, sigma, is_used = map(torch.stack, zip(*(self._moments(rows.x, each) for each in weights), strict=True))
         problem = Problem(rows.x, rows.truth, weights, Scaling(mu, is_used / sigma), widths, settings)
         objective = Objective(problem, shared, settings.lambda_)
+        starts = objective.with_biases([self._start(objective.size, each) for each in is_used])
         monitors = [
-            Monitor(settings, self._start(objective.size, is_used[at]), self._validator(problem, at, prior))
-            for at, prior in enumerate(priors)
+            Monitor(settings, starts[at], self._validator(problem, at, prior)) for at, prior in enumerate(priors)
         ]
         done = progress.done
 

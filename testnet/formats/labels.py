@@ -3,7 +3,9 @@
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -66,7 +68,7 @@ class Classes:
     lookup: Tensor | None
     """The class index of each code, or else of each of `numerals`. None: the targets are indices."""
     numerals: Tensor | None
-    """The class names in ascending order, where both they and the targets are integers."""
+    """The class names in ascending order, where both they and the targets are numbers."""
     ignore: tuple[int, ...]
     label_names: tuple[Hashable, ...] | None = None
     """A dataset's own names for its integer labels, where they are matched to the class names."""
@@ -107,11 +109,12 @@ class Classes:
         if levels is not None:
             names = names or implied_class_names(levels, count)
             return cls(count, names, levels, match_names(levels.names, names, "class_names"), None, ignore)
-        if names is None or not numbered or not all(map(is_numeral, names)) or names == tuple(range(count)):
+        are_numbers = names is not None and all(is_integer(name) or isinstance(name, float) for name in names)
+        if names is None or not numbered or not are_numbers or names == tuple(range(count)):
             return cls(count, names, None, None, None, ignore)
-        numerals = sorted(int(name_key(name)) for name in names)
+        numerals = sorted(int(name_key(name)) if is_numeral(name) else float(str(name)) for name in names)
         lookup = match_names(numerals, names, "class_names")
-        return cls(count, names, None, lookup, torch.tensor(numerals), ignore)
+        return cls(count, names, None, lookup, torch.from_numpy(np.array(numerals)), ignore)
 
     @cached_property
     def ignored(self) -> tuple[int, ...]:
@@ -124,7 +127,9 @@ class Classes:
     def indices(self, labels: Tensor, observations: Tensor) -> tuple[Tensor, Tensor | None]:
         """The class index of each label, and which labels are scored (None: all). None may be missing."""
         indices = values = labels.long()
-        if labels.is_floating_point() and (fractional := values != labels).any():
+        if self.numerals is not None and self.numerals.is_floating_point():
+            values = labels if labels.is_floating_point() else labels.double()
+        elif labels.is_floating_point() and (fractional := values != labels).any():
             first = _earliest(fractional, observations)
             raise invalid(
                 "targets",
@@ -143,17 +148,17 @@ class Classes:
             scored &= (values if self.levels is None else indices.where(indices >= 0, self.count)) != index
         if (stray := scored & ((indices < 0) | (indices >= self.count))).any():
             first = _earliest(stray, observations)
-            raise self._unknown(int(values[first]), int(observations[first]))
+            raise self._unknown(values[first].item(), int(observations[first]))
         return indices, scored
 
     def _look_up(self, values: Tensor, lookup: Tensor) -> Tensor:
         if self.numerals is None:
             return lookup[values]
-        numerals = self.numerals.to(values.device)
+        numerals = self.numerals.to(values)
         slots = torch.searchsorted(numerals, values.contiguous()).clamp_(max=len(numerals) - 1)
         return lookup[slots].masked_fill_(numerals[slots] != values, UNKNOWN)
 
-    def _unknown(self, value: int, observation: int) -> TestnetError:
+    def _unknown(self, value: Any, observation: int) -> TestnetError:
         label = value if self.levels is None else self.levels.names[value]
         label = self.label_names[value] if self.label_names and 0 <= value < len(self.label_names) else label
         void = f"If {label} marks cases that are not scored, pass ignore_index={value}."
