@@ -25,5 +25,5 @@ def always_tuned(monkeypatch):
 
 
 def pytest_runtest_setup(item):
-    if item.get_closest_marker("cuda") and not torch.cuda.is_available():
+    if item.get_closest_marker("cuda") and not (torch.cuda.is_available() or hasattr(torch, "sim")):
         pytest.skip("no CUDA device")

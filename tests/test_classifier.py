@@ -128,7 +128,7 @@ def test_each_fold_is_the_fit_to_its_own_rows(monkeypatch, large):
 
 def test_held_out_rows_do_not_reach_their_fold():
     held = ROWS % 5 == 0
-    changed = np.where(held[:, None], 1e9, X), np.where(held, (CODES + 1) % 3, CODES)
+    changed = np.where(held[:, None], 3 * X, X), np.where(held, (CODES + 1) % 3, CODES)
     first, second = (
         fitcnet(x, y, standardize=True).crossval(partition=ROWS % 5).trained[0] for x, y in ((X, CODES), changed)
     )
@@ -262,3 +262,37 @@ def test_as_a_network_on_a_table_and_in_the_command(tmp_path, capsys):
     test.to_csv(tmp_path / "test.csv", index=False)
     assert main(["run", str(tmp_path / "model.testnet"), str(tmp_path / "test.csv"), "--json"]) == 0
     assert json.loads(capsys.readouterr().out)["metrics"]["accuracy"] == pytest.approx(expected)
+
+
+@pytest.mark.parametrize("names", [["1", "10", "2"], ["01", "02", "00"], ["2", "1", "x"]])
+def test_text_that_a_file_turns_into_numbers_is_matched_by_name(tmp_path, names):
+    table = TABLE.assign(
+        species=np.array(names)[CODES],
+        bed=np.array(["07", "8", "09"])[ROWS % 3],
+        plot=np.where(ROWS % 2, "true", "false"),
+    )
+    model = fitcnet(table, standardize=True)
+    table[:100].to_csv(tmp_path / "test.csv", index=False)
+    expected = (model.predict(table[:100])[0] == table["species"][:100]).mean()
+    assert testnet(model, tmp_path / "test.csv", "accuracy") == pytest.approx(100 * expected) and expected > 0.9
+    assert model.loss(tmp_path / "test.csv") == pytest.approx(1 - expected)
+
+
+def test_predictor_names_find_a_tables_columns():
+    model, table = fitcnet(X, SPECIES, predictor_names=list("abcd")), pd.DataFrame(X, columns=list("abcd"))
+    np.testing.assert_allclose(model.predict(table.iloc[:, ::-1])[1], model.predict(X)[1], atol=1e-12)
+    with pytest.raises(TestnetError, match=r"'c': expected a value in every row.*observation 0"):
+        testnet(model, table.assign(c=np.nan), SPECIES, "accuracy")
+
+
+def test_only_the_cost_and_the_transform_can_be_set(model):
+    model.ScoreTransform = "logit"
+    assert model.score_transform == "logit"
+    for target, name in ((model, "costs"), (model.crossval(kfold=2), "cost")):
+        with pytest.raises(AttributeError):
+            setattr(target, name, 1 - np.eye(3))
+
+
+def test_ranges_as_labels_and_predictors():
+    table = pd.DataFrame({"width": pd.cut(X[:, 3], 6), "length": pd.cut(X[:, 2], 2)})
+    assert fitcnet(table).loss(table) < 0.15

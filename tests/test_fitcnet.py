@@ -231,6 +231,10 @@ def test_a_table_with_categorical_predictors():
     with pytest.raises(TestnetError, match=r"'colour': expected one of the levels.*'green'"):
         model.predict(table.assign(colour="green"))
     assert fitcnet(table, table["y"]).predictor_names == ["size", "colour", "zip", "flag", "w"]
+    assert fitcnet(table[["size", "y", "w"]], weights="w").response_name == "y"
+    for labels in (table["y"].to_numpy(), ~table["y"]):
+        with pytest.warns(TestnetWarning, match="predictor 'y' has the name or the values"):
+            fitcnet(table, labels)
     assert fitcnet(table, predictor_names=["zip", "size"]).predictor_names == ["zip", "size"]
 
 
@@ -275,6 +279,7 @@ def test_a_seed_repeats_and_the_callers_state_is_left():
         (np.where(X == 7.9, np.inf, X), CODES, {}, "'x1': expected finite numbers, got inf at observation 131"),
         (np.c_[X, np.full(150, np.nan)], CODES, {}, "missing most is 'x5'"),
         (pd.DataFrame({"day": pd.date_range("2020", periods=150)}), CODES, {}, "'day': expected numbers, text or"),
+        (pd.DataFrame({"a": ["?", *X[1:, 0]]}), CODES, {}, r"only numbers, since most.*'\?'"),
         (pd.DataFrame({"a": X[:, 0]}), "b", {}, "y: expected a name"),
     ],
 )
@@ -284,7 +289,7 @@ def test_bad_input(x, y, options, message):
 
 
 def test_a_network_that_sees_nothing_comes_with_a_warning():
-    with pytest.warns(TestnetWarning, match="same scores"):
+    with pytest.warns(TestnetWarning, match="no better than a guess"):
         fitcnet(np.ones((150, 2)), CODES)
 
 

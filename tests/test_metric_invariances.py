@@ -115,7 +115,7 @@ def test_unscored_rows_change_nothing(row):
     assert score(y, t, metric, missing_targets="skip") == close(expected)
 
 
-@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.cuda)])
+@pytest.mark.parametrize("device", ["cpu", pytest.param("gpu", marks=pytest.mark.cuda)])
 def test_acceleration_and_device(row, device, always_tuned, plans):
     q, metric, expected = row
     y = q.y.reshape(COUNT, -1, 1, 1).astype("f")

@@ -8,6 +8,7 @@ from torch import Tensor
 from testnet.analysis.measured import joined, measure
 from testnet.analysis.record import scores_of
 from testnet.core.cutting import Block
+from testnet.core.sharing import Gather
 from testnet.metrics.statistics import Statistic
 
 WORST = 24
@@ -62,11 +63,13 @@ class Gallery:
         parts = list(scores_of(local, classifies))
         for loss in losses if parts else ():
             sums = joined([measure(loss, scores, False) for scores in parts]).totals(None, len(block.positions)).cpu()
-            values, positions = (sums[:, 0] / sums[:, 1]).nan_to_num(-1), block.positions
-            if loss in self._leaders:
-                values, positions = map(torch.cat, zip(self._leaders[loss], (values, positions), strict=True))
-            top = values.argsort(descending=True, stable=True)[:WORST]
-            self._leaders[loss] = values[top], positions[top]
+            self._admit(loss, (sums[:, 0] / sums[:, 1]).nan_to_num(-1), block.positions)
+
+    def _admit(self, loss: Statistic, values: Tensor, positions: Tensor) -> None:
+        if loss in self._leaders:
+            values, positions = map(torch.cat, zip(self._leaders[loss], (values, positions), strict=True))
+        top = values.argsort(descending=True, stable=True)[:WORST]
+        self._leaders[loss] = values[top], positions[top]
 
     def release(self) -> None:
         """Once every image that waits has been ranked."""
@@ -77,6 +80,15 @@ class Gallery:
                 if position in wanted:
                     self._images[position] = _thumbnail(images[row])
         self._waiting.clear()
+
+    def merge(self, gather: Gather) -> None:
+        self.release()
+        states = gather((self._leaders, self._images))
+        self._leaders = {}
+        for leaders, images in states:
+            self._images = self._images | images
+            for loss, each in leaders.items():
+                self._admit(loss, *each)
 
     @property
     def thumbnails(self) -> dict[int, Tensor]:

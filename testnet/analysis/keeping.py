@@ -1,5 +1,6 @@
 """Keep the blocks of a pass up to a limit, and beyond it what the usual analyses need of them."""
 
+import copy
 from collections import defaultdict
 from collections.abc import Iterable
 from typing import Any
@@ -13,6 +14,7 @@ from testnet.analysis.quantities import is_wide, usual_statistics
 from testnet.analysis.record import Condensed, Raw, add_totals, block_sizes, in_order, scores_of
 from testnet.core.cases import FEW_CHANNELS
 from testnet.core.cutting import Block, Targets
+from testnet.core.sharing import Gather
 from testnet.metrics.reading import Reading
 from testnet.metrics.statistics import Statistic
 
@@ -32,7 +34,7 @@ def _own_targets(targets: Targets, channels: int) -> Targets:
 class Keeper:
     def __init__(self, limit: float, classifies: bool, channel: int | None, varied: bool) -> None:
         """`limit` is in bytes of outputs. `varied` says that the observations differ in shape."""
-        self._room, self._classifies, self._condenses = limit, classifies, varied
+        self._limit, self._classifies, self._condenses, self._used = limit, classifies, varied, 0
         self._raw: Raw | None = Raw([], [], channel)
         self._weights: list[tuple[Tensor, Tensor]] = []
         self._rows: dict[Statistic, list[Measured]] = defaultdict(list)
@@ -54,11 +56,36 @@ class Keeper:
         self._condenses |= length > 1
         # A few responses take less room than statistics of them would.
         if self._classifies or length > 1 or channels > FEW_CHANNELS:
-            self._room -= block.outputs.nbytes
-        if self._room < 0:
-            blocks, self._raw, possible = self._raw.blocks[::-1], None, list(readings)
-            while blocks:
-                self._condense(blocks.pop(), possible)
+            self._used += block.outputs.nbytes
+        if self._used > self._limit:
+            self._give_up_scores(list(readings))
+
+    def _give_up_scores(self, readings: list[Reading]) -> None:
+        blocks, self._raw = self._raw.blocks[::-1] if self._raw else [], None
+        while blocks:
+            self._condense(blocks.pop(), readings)
+
+    def merge(self, gather: Gather, readings: Iterable[Reading]) -> None:
+        used, condenses = zip(*gather((self._used, self._condenses)), strict=True)
+        self._condenses = any(condenses)
+        if sum(used) > self._limit:
+            self._give_up_scores(list(readings))
+        keepers = gather(copy.copy(self))
+        for name in ("_weights", "_sizes", "_fingerprints"):
+            setattr(self, name, [part for each in keepers for part in getattr(each, name)])
+        if self._raw is not None:
+            blocks, shapes = (
+                [part for each in keepers for part in getattr(each._raw, name)] for name in ("blocks", "shapes")
+            )
+            self._raw = Raw(blocks, shapes, self._raw.channel)
+        self._rows, self._overall = defaultdict(list), {}
+        for each in keepers:
+            for statistic, parts in each._rows.items():
+                self._rows[statistic] += parts
+            for statistic, total in each._overall.items():
+                self._overall[statistic] = (
+                    statistic.merge(self._overall[statistic], total) if statistic in self._overall else total
+                )
 
     def _condense(self, block: Block, readings: list[Reading]) -> None:
         statistics = {each for reading in readings for each in usual_statistics(reading, self._classifies).values()}

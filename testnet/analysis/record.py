@@ -82,6 +82,8 @@ class Record:
     thumbnails: dict[int, Tensor]
     """Of the worst observations, by position: (height, width, 3) bytes."""
     info: dict[str, Any]
+    rank: int = 0
+    """Of the process that holds it, after a distributed pass."""
 
     @property
     def count(self) -> int:

@@ -57,8 +57,9 @@ class Evaluation:
         return cls(storage.load(path))
 
     def save(self, path: PathLike) -> None:
-        """Write one file, whole or not at all."""
-        storage.save(self._record, path)
+        """Write one file, whole or not at all. After a distributed pass only rank 0 writes, as for `to_html`."""
+        if not self._record.rank:
+            storage.save(self._record, path)
 
     def to_html(
         self, path: PathLike | None = None, *, title: str | None = None, metrics: Any = None, time: Any = None
@@ -67,7 +68,7 @@ class Evaluation:
         from testnet.api.reporting import report_page
 
         page = report_page(self, title, metrics, time)
-        if path is not None:
+        if path is not None and not self._record.rank:
             write_text(path, page)
         return page
 

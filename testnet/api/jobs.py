@@ -1,13 +1,14 @@
 """From the arguments of a public call to a job for the engine."""
 
 from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, nullcontext
 from dataclasses import replace
 from functools import cache
 from typing import Any
 
 from testnet.core.errors import TestnetError, invalid
 from testnet.core.options import Options
+from testnet.core.sharing import Share, disagreement
 from testnet.datastores.sources.needs import Needs
 from testnet.datastores.sources.opening import open_source
 from testnet.datastores.sources.source import Source
@@ -18,19 +19,35 @@ from testnet.networks.traits import Traits
 
 
 @contextmanager
-def opened(net: Any, data: Any, targets: Any, options: Options, scores: bool, **describing: Any) -> Iterator[Job]:
+def opened(
+    net: Any, data: Any, targets: Any, options: Options, scores: bool, in_blocks: bool = False, **describing: Any
+) -> Iterator[Job]:
     """Within it the data is open, gradients are off, and random numbers are drawn on loan.
 
+    `in_blocks` says that the result depends on where mini-batches begin.
     `describing` are the fields of `Needs` that ask for a description of the observations.
     """
-    with environment.without_gradients(), environment.keeping_random_state():
+    team, share = None, Share()
+    if options.distributed:
+        from testnet.engine.ranks import Team
+
+        team = Team()
+        strict = in_blocks or options.sequence_length != "exact" or options.mini_batch_size is not None
+        share = Share(team.rank, team.size, options.plain_batch_size, strict)
+    with (
+        team.together() if team else nullcontext(),
+        environment.without_gradients(),
+        environment.lending_random_state(),
+    ):
         network = as_network(net)
         traits = Traits.of(network)
-        needs = replace(_needs(network, traits, options, scores or traits.decodes_targets), **describing)
+        needs = replace(_needs(network, traits, options, scores or traits.decodes_targets), share=share, **describing)
         with closing(open_source(data, targets, needs)) as source:
             _link_targets(source, traits, scores)
+            if team and len(set(found := team.gather((source.count, source.checksum, share.unit, share.strict)))) > 1:
+                raise disagreement(f"their data or its order, with {[each[0] for each in found]} observations")
             try:
-                yield Job(network, traits, source, options)
+                yield Job(network, traits, source, options, team)
             except TestnetError as error:
                 if source.locate and error.observation is not None:
                     error.place(source.locate(error.observation))

@@ -17,6 +17,7 @@ from testnet.core.archive import storable
 from testnet.core.batch import Batch, Key
 from testnet.core.cutting import Block, make_cases, refuse_nan
 from testnet.core.errors import invalid
+from testnet.core.sharing import Gather, disagreement
 from testnet.engine.blocks import Blocks
 from testnet.engine.builtin import block_size, read_block, readings_of
 from testnet.engine.pairing import Heads
@@ -74,7 +75,7 @@ class Recording:
 
     def _take(self, piece: list[Tensor]) -> None:
         if self._keeper is not None:
-            return self._keep(piece)
+            return self._keep([each.cpu() for each in piece])
         self._pending.append([each.to("cpu", copy=True) for each in piece])
         self._pending_bytes += piece[0].nbytes
         if self._classifies is None and self._gallery.is_waiting:
@@ -129,6 +130,24 @@ class Recording:
             self._gallery.rank(block, self._classifies, losses)
         self._keeper.add(block, tuple(piece[0].shape[1:]), map(self._named, self._readings.needs))
 
+    def merge(self, gather: Gather) -> None:
+        self._blocks.flush()
+        was_known, verdicts = self._classifies is not None, set(gather(self._classifies)) - {None}
+        if len(verdicts) > 1:
+            raise disagreement("the task that their targets show; pass task=")
+        if not verdicts:
+            targets = [each for own in gather([piece[1] for piece in self._pending]) for each in own]
+            if not targets:
+                raise nothing_to_score()
+            verdicts = {shows_classes(self._head, targets)}
+        self._classifies = verdicts.pop()
+        if self._keeper is None:
+            self._start(ranks=was_known)
+        assert self._keeper is not None
+        self._readings.merge(gather)
+        self._keeper.merge(gather, map(self._named, self._readings.needs))
+        self._gallery.merge(gather)
+
     def result(self) -> Record:
         self._blocks.flush()
         if self._keeper is None and self._pending:
@@ -145,7 +164,16 @@ class Recording:
         files = list(map(source.locate, range(count))) if source.has_files and source.locate else None
         description = request.asked.describe(source.columns, count, files)
         kept, weights = self._keeper.kept(reading, count), self._keeper.weights(count)
-        record = Record(task, reading, kept, weights, description, self._gallery.thumbnails, self._info())
+        record = Record(
+            task,
+            reading,
+            kept,
+            weights,
+            description,
+            self._gallery.thumbnails,
+            self._info(),
+            self._job.team.rank if self._job.team else 0,
+        )
         if not len(record.members):
             raise nothing_to_score()
         return record
@@ -163,5 +191,6 @@ class Recording:
             "acceleration_reason": tuning.reason,
             "batch_size": tuning.batch_size,
             "workers": tuning.workers,
+            **({"ranks": self._job.team.size} if self._job.team else {}),
             **versions,
         }

@@ -94,7 +94,9 @@ def score(net: Any, data: Any, targets: Any, metrics: Any, settings: Options) ->
     if custom and settings.weights is not None:
         fix = "Test it in a call without weights."
         raise invalid("weights", "only built-in metrics, which can take them", repr(custom[0].name), fix)
-    with opened(net, data, targets, settings, scores=True) as job:
+    for metric in custom if settings.distributed else ():
+        metric.check_mergeable()
+    with opened(net, data, targets, settings, scores=True, in_blocks=bool(custom)) as job:
         values = run(job, lambda plan: Scoring(chosen, plan, job), in_order=bool(custom))
     return requests, values, job.source.count or 0
 

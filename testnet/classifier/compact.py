@@ -17,7 +17,7 @@ from testnet.classifier.predictors import Table, as_table
 from testnet.classifier.scored import Scored
 from testnet.classifier.transforms import Transform, check_transform
 from testnet.core.errors import brief, warn
-from testnet.core.spelling import any_spelling
+from testnet.core.spelling import any_spelling, plain
 from testnet.core.writing import PathLike
 from testnet.datastores.sources.given import read_weights
 from testnet.datastores.sources.tables import find_column
@@ -35,7 +35,10 @@ def frozen(array: Any) -> Any:
 
 
 def labelled(table: Table, y: Any, weights: Any, response: Hashable) -> tuple[Any, Tensor | None, list[Hashable]]:
-    """The labels and the weights, each given as values or as a column's name; and the columns that they take."""
+    """The labels and the weights, each given as values or as a column's name; and the columns that they take.
+
+    Without `y` the labels are the column `response`, or else the last.
+    """
     taken = []
 
     def values(given: Any, argument: str) -> Any:
@@ -44,7 +47,10 @@ def labelled(table: Table, y: Any, weights: Any, response: Hashable) -> tuple[An
         taken.append(find_column(given, list(table.columns), argument))
         return table[taken[-1]]
 
-    labels = as_vector(values(response if y is None and isinstance(table, pd.DataFrame) else y, "y"), len(table), "y")
+    if y is None and isinstance(table, pd.DataFrame):
+        spare = [each for each in table.columns if not isinstance(weights, str) or plain(str(each)) != plain(weights)]
+        y = response if response is not None else next(reversed(spare), -1)
+    labels = as_vector(values(y, "y"), len(table), "y")
     return labels, None if weights is None else read_weights(values(weights, "weights"), len(table)), taken
 
 
@@ -56,6 +62,13 @@ class CompactClassificationNeuralNetwork:
 
     def __init__(self, fitted: Fitted) -> None:
         self._fitted = fitted
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        """MATLAB's spellings work. Any other name would silently change nothing."""
+        writable = {"cost": "cost", "scoretransform": "score_transform"}
+        if not name.startswith("_") and plain(name) not in writable:
+            raise AttributeError(f"{name} cannot be set: only cost and score_transform can.")
+        super().__setattr__(writable.get(plain(name), name), value)
 
     @property
     def class_names(self) -> Any:
@@ -178,9 +191,10 @@ class CompactClassificationNeuralNetwork:
             fitted.layers(),
             class_names=fitted.classes.names,
             output_kind="probabilities" if self.output_layer_activation in ("softmax", "sigmoid") else "logits",
+            labels_are_names=True,
             feature_names=fitted.predictors.names if fitted.predictors.named else None,
             target_name=fitted.response_name,
-            table_transform=fitted.predictors.coded,
+            table_transform=fitted.predictors.complete,
         )
 
     def _shown(self) -> dict[str, Any]:

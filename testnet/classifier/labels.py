@@ -1,6 +1,6 @@
 """Labels of any kind, as class indices and back."""
 
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,7 +13,7 @@ from testnet.core import checks
 from testnet.core.errors import brief, invalid
 from testnet.core.spelling import plain
 from testnet.formats.arrays import MISSING
-from testnet.formats.labels import UNKNOWN, match_names
+from testnet.formats.labels import UNKNOWN, match_names, written_numbers
 
 Indices = NDArray[np.intp]
 _MOST_CLASSES = 10_000
@@ -25,7 +25,7 @@ def distinct(values: Any, argument: str) -> tuple[Indices, list[Hashable]]:
         codes, found = pd.factorize(values, sort=True)
     except TypeError as error:
         raise invalid(argument, "numbers, text or booleans", f"other objects ({error})") from None
-    names = list(map(checks.python_scalar, found.tolist()))
+    names = [str(each) if isinstance(each, pd.Interval) else checks.python_scalar(each) for each in found.tolist()]
     if odd := [each for each in names if not isinstance(each, str | int | float)]:
         raise invalid(argument, "numbers, text or booleans", brief(odd[0]), "Convert them, as with astype(str).")
     if "" in names:
@@ -37,7 +37,10 @@ def distinct(values: Any, argument: str) -> tuple[Indices, list[Hashable]]:
 def indices_in(values: Any, names: tuple[Hashable, ...], argument: str, what: str) -> Indices:
     """MISSING for a missing value. One that is not among `names` is an error."""
     codes, found = distinct(values, argument)
-    indices = match_names(found, names, argument).numpy()[codes]
+    known: Sequence[Hashable] = names
+    if found and not any(isinstance(each, str) for each in found):  # as a file's reader leaves "01" and "true"
+        known = [{"true": True, "false": False}.get(str(each).lower(), each) for each in written_numbers(names)]
+    indices = match_names(found, known, argument).numpy()[codes]
     if len(unknown := np.flatnonzero(indices == UNKNOWN)):
         raise invalid(
             argument, f"one of the {what} {brief(names)}", brief(found[codes[unknown[0]]]), at=int(unknown[0])
@@ -60,6 +63,8 @@ def as_vector(values: Any, count: int, argument: str) -> Any:
     if getattr(values, "shape", None) != (count,):
         got = f"{len(values):,}" if getattr(values, "ndim", 0) == 1 else brief(values)
         raise invalid(argument, f"one value for each of the {count:,} rows of x", got)
+    if isinstance(values, pd.Categorical) and isinstance(values.categories, pd.IntervalIndex):
+        return values.rename_categories(str)
     return values.astype(str) if values.dtype.kind == "S" else values
 
 

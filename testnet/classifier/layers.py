@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from testnet.classifier.activations import ACTIVATIONS
-from testnet.classifier.predictors import Predictors, expanded
+from testnet.classifier.predictors import Predictors
 from testnet.core import threads
 from testnet.formats.arrays import as_tensor
 from testnet.metrics.base import Values
@@ -28,8 +28,6 @@ class Parameters:
 
 class Layers(nn.Module):
     mu: Tensor | None
-    columns: Tensor | None
-    values: Tensor
 
     def __init__(self, parameters: Parameters, activations: tuple[str, ...], predictors: Predictors) -> None:
         super().__init__()
@@ -41,11 +39,10 @@ class Layers(nn.Module):
         )
         self.activations = activations
         self.register_buffer("mu", torch.tensor(parameters.mu, device="cpu") if len(parameters.mu) else None)
-        for name, each in zip(("columns", "values"), predictors.expansion, strict=True):
-            self.register_buffer(name, each if predictors.categorical else None)
+        self.predictors = predictors
 
     def forward(self, x: Tensor) -> Tensor:
-        x = x if self.columns is None else expanded(x.double(), self.columns, self.values)
+        x = self.predictors.expanded(x) if self.predictors.categorical else x
         # With the observations along the last axis, a softmax over a few classes is vectorised.
         x = (x.double() if self.mu is None else x - self.mu).T[None]
         for weight, bias, name in zip(self.weights, self.biases, self.activations, strict=True):

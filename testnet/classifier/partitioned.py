@@ -29,6 +29,8 @@ class ClassificationPartitionedModel:
         trained: the compact model of each fold.
     """
 
+    __slots__ = ("_data", "_fitted", "_folds", "_scores", "trained")
+
     def __init__(self, fitted: Fitted, origin: Origin, folds: list[Fold]) -> None:
         self._fitted, self._data, self._folds = fitted, origin.data, folds
         training = training_of(origin, fitted.predictors, fitted.classes, replace(fitted.settings, display_info=False))

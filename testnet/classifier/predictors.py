@@ -18,6 +18,7 @@ from testnet.core.archive import storable
 from testnet.core.errors import TestnetError, brief, invalid
 from testnet.core.spelling import plain
 from testnet.datastores.sources.tables import find_column
+from testnet.formats.labels import written_numbers
 
 Table = pd.DataFrame | NDArray[Any]
 _MOST_LEVELS = 5000
@@ -57,6 +58,13 @@ def _is_numeric(column: "pd.Series[Any]") -> bool:
     return kind in ("integer", "floating", "mixed-integer-float", "decimal", "empty")
 
 
+def _refuse_stray_text(name: Hashable, levels: tuple[Hashable, ...]) -> None:
+    words = [each for each in written_numbers(levels) if isinstance(each, str)]
+    if 0 < len(words) <= 2 and len(levels) >= 8 + len(words):
+        fix = "Put NaN where a number is missing, or list the column in categorical_predictors."
+        raise invalid(f"predictor {name!r}", "only numbers, since most of its values are", brief(words), fix)
+
+
 def _marked(given: Any, names: list[Hashable]) -> set[int]:
     """The positions that ``categorical_predictors`` means."""
     argument = "categorical_predictors"
@@ -85,16 +93,19 @@ class Predictors:
         if len(own) != width or len(set(own)) < width or not width:
             raise invalid("predictor_names", f"{width or 'some'} distinct names, one for each column of x", brief(own))
         marked, levels = _marked(categorical, own), list[Any]([None] * width)
+        inferred = set[int]()
         if isinstance(table, pd.DataFrame):
             others = [
                 at
                 for at, dtype in enumerate(table.dtypes)
                 if not isinstance(dtype, np.dtype) or dtype.kind not in "iuf"
             ]
-            marked |= {at for at in others if not _is_numeric(table.iloc[:, at])}
-        for at in marked:
+            inferred = {at for at in others if not _is_numeric(table.iloc[:, at])} - marked
+        for at in marked | inferred:
             column = table.iloc[:, at] if isinstance(table, pd.DataFrame) else table[:, at]
             levels[at] = tuple(distinct(column, f"predictor {own[at]!r}")[1])
+            if at in inferred and not isinstance(column.dtype, pd.CategoricalDtype):
+                _refuse_stray_text(own[at], levels[at])
             if len(levels[at]) > _MOST_LEVELS:
                 fix = "If it is an id, leave it out."
                 raise invalid(f"predictor {own[at]!r}", f"{_MOST_LEVELS:,} levels at most", f"{len(levels[at]):,}", fix)
@@ -111,15 +122,39 @@ class Predictors:
         return [name for group in groups for name in group]
 
     @cached_property
-    def expansion(self) -> tuple[Tensor, Tensor]:
-        """For each expanded predictor: its column in a coded matrix, and the value that it indicates, or NaN."""
-        values = [[np.nan] if own is None else _level_codes(own) for own in self.levels]
-        columns = np.arange(len(values)).repeat(list(map(len, values)))
-        return torch.from_numpy(columns), torch.from_numpy(np.concatenate(values, dtype=np.float64))
+    def is_indicator(self) -> Tensor:
+        """Of each expanded predictor."""
+        flags = np.repeat(
+            [own is not None for own in self.levels], [1 if own is None else len(own) for own in self.levels]
+        )
+        return torch.from_numpy(flags)
+
+    def expanded(self, x: Tensor) -> Tensor:
+        """A coded matrix with an indicator for each level. A row whose level is missing or unknown gets a NaN."""
+        parts = list(x.double().split(1, 1))
+        for at, codes in self._codes.items():
+            found = parts[at] == codes.to(x.device)
+            parts[at] = found.double()
+            parts[at][:, :1].masked_fill_(~found.any(1, keepdim=True), torch.nan)
+        return torch.cat(parts, 1)
+
+    @cached_property
+    def _codes(self) -> dict[int, Tensor]:
+        return {
+            at: torch.from_numpy(np.array(_level_codes(own))) for at, own in enumerate(self.levels) if own is not None
+        }
+
+    def complete(self, table: Table) -> NDArray[Any]:
+        """As `coded`, but a missing value is an error."""
+        coded = self.coded(table)
+        for row, column in np.argwhere(np.isnan(coded))[:1].tolist():
+            fix = "Leave such rows out, as with dropna(), or use the model's own loss()."
+            raise invalid(f"predictor {self.names[column]!r}", "a value in every row", "none", fix, row)
+        return coded
 
     def coded(self, table: Table) -> NDArray[Any]:
         """Numbers, with NaN where one is missing. A level of text is its position, and one that is a number itself."""
-        if isinstance(table, pd.DataFrame) and self.named and (has_names(table) or table.shape[1] != len(self.names)):
+        if isinstance(table, pd.DataFrame) and self._goes_by_name(table):
             columns = list(table.columns)
             table = table[[name if name in table else find_column(name, columns, "x") for name in self.names]]
         if table.shape[1] != len(self.names):
@@ -129,6 +164,11 @@ class Predictors:
             return np.asarray(table, None if len(dtypes) == 1 else np.float64)
         frame = pd.DataFrame(table, copy=False)
         return np.array([self._coded_column(frame.iloc[:, at], at) for at in range(len(self.names))]).T
+
+    def _goes_by_name(self, table: pd.DataFrame) -> bool:
+        if self.named:
+            return has_names(table) or table.shape[1] != len(self.names)
+        return all(name in table for name in self.names)
 
     def _coded_column(self, column: "pd.Series[Any]", at: int) -> NDArray[np.float64]:
         argument, levels = f"predictor {self.names[at]!r}", self.levels[at]
@@ -147,13 +187,6 @@ class Predictors:
 def _level_codes(levels: tuple[Any, ...]) -> list[float]:
     are_numbers = not any(isinstance(each, str) or abs(each) > 2**53 for each in levels)
     return list(map(float, levels if are_numbers else range(len(levels))))
-
-
-def expanded(x: Tensor, columns: Tensor, values: Tensor) -> Tensor:
-    """A coded matrix with an indicator for each level. They are all NaN for a level that is missing or unknown."""
-    own, is_level = x[:, columns], ~values.isnan()
-    found = torch.zeros_like(x).index_add_(1, columns, ((own == values) | ~is_level).to(x.dtype))
-    return torch.where(is_level, own == values, own).where((found > 0).all(1, keepdim=True), torch.nan)
 
 
 def refuse_infinite(coded: NDArray[Any], predictors: Predictors, rows: NDArray[np.intp]) -> None:

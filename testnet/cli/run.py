@@ -1,5 +1,6 @@
 """``testnet run``."""
 
+import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -77,13 +78,14 @@ def run(
     # A factory may change the current folder.
     checkpoint, save, report = (each and each.absolute() for each in (checkpoint, save, report))
     keywords = _loaded(net, source, checkpoint, options)
+    leads = not keywords.get("distributed") or os.environ.get("RANK", "0") == "0"
     streams = not (save or report or interval or by) and set(keywords) <= {*_GIVEN, *_SCORING}
     with _without_traceback(net):
         if metrics and streams:
             result = _streamed(metrics, keywords)
         else:
-            result = _evaluated(metrics, keywords, save, report, interval, columns(by), seed)
-    return Outcome(_presented({**result, "model": model, "data": data}, json))
+            result = _evaluated(metrics, keywords, save, report if leads else None, interval, columns(by), seed)
+    return Outcome(_presented({**result, "model": model, "data": data}, json) * leads)
 
 
 @contextmanager

@@ -49,6 +49,7 @@ class Batch:
             {key: take(column) for key, column in self.targets.items()},
             None if self.weights is None else self.weights[index],
             self.positions[index],
+            self.steps and Steps(self.steps.index[index], self.steps.given[index]),
         )
 
     @property

@@ -7,7 +7,7 @@ from typing import Any, TypedDict
 
 from testnet.core import checks
 from testnet.core.checks import option
-from testnet.core.errors import TestnetError, brief, invalid
+from testnet.core.errors import brief, invalid
 from testnet.core.spelling import respell
 
 DEFAULT_BATCH_SIZE = 128
@@ -29,11 +29,12 @@ class PredictKeywords(TypedDict, total=False):
     categorical_input_encoding: str
     input_data_formats: str | Sequence[str] | Mapping[str, str]
     progress: bool | str
+    distributed: bool
     inputs: str | Sequence[str] | None
     encoding: str | None
     delimiter: str | None
     decimal: str | None
-    header: bool | None
+    header: bool | int | None
     sheet: str | int | None
 
 
@@ -47,7 +48,6 @@ class ScoreKeywords(PredictKeywords, total=False):
     weights: Any
     ignore_index: int | Iterable[int] | None
     missing_targets: str
-    distributed: bool
 
 
 def _indices(name: str, value: Any) -> tuple[int, ...]:
@@ -61,12 +61,6 @@ def _indices(name: str, value: Any) -> tuple[int, ...]:
 
 def _acceleration(name: str, value: Any) -> str:
     return checks.one_of("auto", "none", "compile", "mex")(name, value).replace("mex", "compile")
-
-
-def _distributed(name: str, value: Any) -> bool:
-    if checks.flag(name, value):
-        raise TestnetError("distributed: this version runs in one process. Leave the option out.")
-    return False
 
 
 def _choice(default: str, *others: str) -> Any:
@@ -96,7 +90,7 @@ class Options:
     weights: Any = option(None, checks.anything)
     ignore_index: tuple[int, ...] = option((DEFAULT_IGNORE_INDEX,), _indices)
     missing_targets: str = _choice("error", "skip")
-    distributed: bool = option(False, _distributed)
+    distributed: bool = option(False, checks.flag)
     progress: bool | None = option(None, checks.progress)
     inputs: Any = option(None, checks.anything)
     encoding: Any = option(None, checks.anything)

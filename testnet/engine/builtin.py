@@ -7,8 +7,10 @@ import torch
 from torch import Tensor
 
 from testnet.core.batch import Batch, Key
-from testnet.core.cutting import BLOCK_ELEMENTS, Block, make_cases
+from testnet.core.cutting import BLOCK_ELEMENTS, Block, first_nan, make_cases, refuse_nan_at
 from testnet.core.errors import invalid
+from testnet.core.sharing import Gather
+from testnet.core.transfers import upload
 from testnet.engine.blocks import Blocks
 from testnet.engine.heads import Head
 from testnet.engine.targets import by_channel, read_targets
@@ -53,7 +55,7 @@ def readings_of(head: Head, metrics: Sequence[BuiltinMetric]) -> Readings:
 
 
 def block_size(outputs: Tensor) -> int:
-    return math.ceil(BLOCK_ELEMENTS / max(4, outputs.shape[1:].numel()))
+    return math.ceil(BLOCK_ELEMENTS * (1 if outputs.is_cpu else 8) / max(4, outputs.shape[1:].numel()))
 
 
 def read_block(head: Head, piece: Sequence[Tensor], classifies: bool) -> Block:
@@ -64,8 +66,8 @@ def read_block(head: Head, piece: Sequence[Tensor], classifies: bool) -> Block:
     if classifies and head.gives_log_probabilities:
         outputs = outputs.double().exp()
     channel = head.alignment.channel
-    labels = by_channel(labels.to(outputs.device), None if head.alignment.indexed else channel)
-    weights = rest[0].to(outputs.device) if rest else None
+    labels = by_channel(labels.cpu() if outputs.is_cpu else labels, None if head.alignment.indexed else channel)
+    weights = upload(rest[0], labels.device) if rest else None
     return Block(by_channel(outputs, channel), read_targets(head, labels, positions, classifies), positions, weights)
 
 
@@ -75,15 +77,31 @@ class BuiltinScorer:
         self._tally = Tally(metrics, readings_of(head, metrics))
         self._splits = not any(metric.needs_whole_observations for metric in metrics)
         self._blocks = Blocks(block_size, self._update)
+        self._first_nan: Tensor | None = None
+        """On a GPU it is looked at only once, at the end."""
 
     def add(self, batch: Batch, outputs: dict[Key, Tensor]) -> None:
         for piece in self._head.pieces(batch, outputs[self._head.output_key]):
             self._blocks.add([each for each in piece if each is not None])
 
     def _update(self, piece: list[Tensor]) -> None:
-        for cases in make_cases(read_block(self._head, piece, self._classifies), self._classifies, self._splits):
+        block = read_block(self._head, piece, self._classifies)
+        if not block.outputs.is_cpu:
+            first = first_nan(block.outputs, block.targets.scored, block.positions)
+            self._first_nan = first if self._first_nan is None else first.minimum(self._first_nan)
+        for cases in make_cases(block, self._classifies, self._splits, checks_nan=block.outputs.is_cpu):
             self._tally.update(cases)
 
-    def values(self) -> list[float]:
+    def _finish(self) -> None:
+        """This is the one wait for the device, after which all that was downloaded is there."""
         self._blocks.flush()
+        if self._first_nan is not None:
+            refuse_nan_at(self._first_nan)
+
+    def merge(self, gather: Gather) -> None:
+        self._finish()
+        self._tally.merge(gather)
+
+    def values(self) -> list[float]:
+        self._finish()
         return self._tally.values()

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from testnet.core.batch import Batch, Key
+from testnet.core.transfers import upload
 from testnet.engine.feeding import Feed
 from testnet.formats.layouts import is_labelled
 from testnet.networks.runner import Forward
@@ -32,7 +33,7 @@ class Caller:
             return tensors
         rows = torch.arange(self.smallest, device="cpu") % len(batch)
         return [
-            each.index_select(feed.layout.index("B"), rows.to(each.device))
+            each.index_select(feed.layout.index("B"), upload(rows, each.device))
             for each, feed in zip(tensors, self.feeds.values(), strict=True)
         ]
 

@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from testnet.core.batch import Batch, Key
+from testnet.core.sharing import Gather
 from testnet.engine.outputs import Output
 from testnet.engine.plan import Plan
 
@@ -26,6 +27,10 @@ class Collecting:
                         values, output.time_axis, batch.steps.index[rows], int(batch.steps.given[rows[0]])
                     )
                 self._pieces[key].append((batch.positions if rows is None else batch.positions[rows], values))
+
+    def merge(self, gather: Gather) -> None:
+        states = gather(self._pieces)
+        self._pieces = {key: [piece for state in states for piece in state[key]] for key in self._pieces}
 
     def result(self) -> dict[Key, Any]:
         return {key: _in_order(self._pieces[key], output) for key, output in self._outputs.items()}

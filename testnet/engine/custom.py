@@ -13,6 +13,7 @@ from testnet.core.batch import Batch, Key, describe_positions
 from testnet.core.cutting import refuse_nan
 from testnet.core.errors import invalid
 from testnet.core.options import DEFAULT_IGNORE_INDEX, Options
+from testnet.core.sharing import Gather
 from testnet.engine.blocks import Blocks
 from testnet.engine.heads import Head
 from testnet.engine.targets import by_channel, class_indices, not_ignored, one_hot, present
@@ -66,6 +67,7 @@ class CustomScorer:
         varied: bool,
         one_hot_by_default: bool,
         options: Options,
+        start: int,
     ) -> None:
         self._heads, self._metric, self._skip = heads, metric, options.missing_targets == "skip"
         encoding = "integer" if metric.wants_indices else options.categorical_target_encoding
@@ -75,7 +77,7 @@ class CustomScorer:
         self._blocks = Blocks(lambda _: size, self._update)
         self._waiting: dict[int, list[Tensor]] = {}
         """By position: the output and the target of each head, for observations that have come out of order."""
-        self._next = 0
+        self._next = start // size
         self._counts: Counter[int] = Counter()
         self._started = False
 
@@ -187,10 +189,20 @@ class CustomScorer:
             outputs, targets = outputs[rows.all(1)], targets[rows.all(1)]
         return _Pair(outputs, targets if targets.is_floating_point() or targets.is_complex() else targets.long(), None)
 
-    def values(self) -> list[float]:
+    def _finish(self) -> None:
         self._blocks.flush()
         while self._waiting:
             self._release()
+
+    def merge(self, gather: Gather) -> None:
+        self._finish()
+        states = [each for each in gather(self._metric.state() if self._started else None) if each is not None]
+        if states:
+            self._metric.restore(states)
+            self._started = True
+
+    def values(self) -> list[float]:
+        self._finish()
         if not self._started:
             raise invalid("targets", "at least one case to score", "only ignored or missing ones")
         return [self._metric.value()]

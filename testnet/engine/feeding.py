@@ -11,6 +11,7 @@ from torch import Tensor
 from testnet.core.batch import Batch, Key
 from testnet.core.errors import brief, invalid
 from testnet.core.options import Options
+from testnet.core.transfers import upload
 from testnet.datastores.sources.source import Field
 from testnet.engine.sequences import Sequencing
 from testnet.formats import layouts
@@ -69,15 +70,16 @@ class Feed:
             tensor = (
                 torch.nn.functional.one_hot(tensor, self.coding.one_hot).movedim(-1, axis + 1).flatten(axis, axis + 1)
             )
-        copy = copy or not tensor.is_contiguous()
         dtype = (
             self.real
             if tensor.is_floating_point() and not (self.dtype.is_floating_point or self.dtype.is_complex)
             else self.dtype
         )
-        return tensor.to(
-            "cpu" if self.stays_on_cpu else device, dtype, copy=copy, memory_format=torch.contiguous_format
-        )
+        device = torch.device("cpu") if self.stays_on_cpu else device
+        if tensor.device != device:
+            # In the narrower of the two dtypes. Apple's GPUs have no float64.
+            tensor, copy = upload(tensor.to(dtype) if dtype.itemsize < tensor.itemsize else tensor, device), False
+        return tensor.to(dtype, copy=copy or not tensor.is_contiguous(), memory_format=torch.contiguous_format)
 
 
 def _coding(key: Key, levels: Levels, network: Network, options: Options) -> Coding:

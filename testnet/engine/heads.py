@@ -108,6 +108,8 @@ class Head:
             levels = None if unnamed else BOOLEANS
         elif levels is None and labels and self.job.source.label_names:
             return Classes.of_dataset(count, names, self.job.source.label_names, self.ignore)
+        elif levels is None and labels and names and self.job.network.labels_are_names:
+            return Classes.of_numbers(count, names, self.ignore)
         return Classes.of(count, names, levels, self.ignore)
 
     def pieces(self, batch: Batch, outputs: Tensor, arranges: bool = True) -> Iterator[Piece]:

@@ -3,15 +3,18 @@
 import logging
 from collections.abc import Callable, Iterator
 from contextlib import closing, suppress
+from dataclasses import replace
 from itertools import chain
 from typing import Protocol, TypeVar
 
+import torch
 from torch import Tensor
 
 from testnet.core import threads
 from testnet.core.batch import Batch, Key
+from testnet.core.sharing import Gather
 from testnet.engine.outputs import outputs_of
-from testnet.engine.plan import Job, Plan, Prepared
+from testnet.engine.plan import MANY, Job, Plan, Prepared
 from testnet.engine.planning import prepare
 from testnet.engine.progress import Progress
 from testnet.engine.sequences import find_sequencing
@@ -26,12 +29,15 @@ class Consumer(Protocol[R_co]):
     def add(self, batch: Batch, outputs: dict[Key, Tensor]) -> None:
         """Outputs have the observations along their first axis, and may be overwritten after this returns."""
 
+    def merge(self, gather: Gather) -> None:
+        """Take in what the other ranks' consumers have."""
+
     def result(self) -> R_co: ...
 
 
 def run(job: Job, consumer_for: Callable[[Plan], Consumer[R_co]], in_order: bool = False) -> R_co:
     """`in_order` says that the consumer has to put batches back into data order."""
-    source, options = job.source, job.options
+    source, options, team = job.source, job.options, job.team
     survey = source.survey()
     sequencing = find_sequencing(source, survey, job.network, job.traits, options)
     copies = Copies(
@@ -40,42 +46,70 @@ def run(job: Job, consumer_for: Callable[[Plan], Consumer[R_co]], in_order: bool
     with (
         environment.keeping_device_random_state(copies.device),
         environment.at_precision(copies.device, options.compute_precision),
-        closing(Progress(source.count, options.progress)) as progress,
+        closing(Progress(source.own_count, False if team and team.rank else options.progress)) as progress,
     ):
         # A stochastic model then draws as it would in a plain loop.
         with environment.keeping_random_state(), environment.keeping_device_random_state(copies.device):
             prepared = prepare(job, copies, survey, sequencing, in_order)
         del survey
         _log.info("%s", prepared.plan, extra={"plan": prepared.plan})
-        consumer = consumer_for(prepared.plan)
+        plan = prepared.plan
+        if team:
+            team.device, plan = plan.device, replace(plan, varied=any(team.gather(plan.varied)))
+        consumer = consumer_for(plan)
 
         def consume(batch: Batch, outputs: dict[Key, Tensor]) -> None:
             consumer.add(batch, outputs)
             progress.advance(len(batch))
+            if team:
+                team.check()
 
         batching = prepared.plan.batching
         _each_batch(prepared, batching.batches(source.chunks(batching.chunk_size)), consume)
+        if team:
+            source.merge(team.gather)
+            consumer.merge(team.gather)
         return consumer.result()
 
 
 def _each_batch(
     prepared: Prepared, batches: Iterator[Batch], consume: Callable[[Batch, dict[Key, Tensor]], None]
 ) -> None:
-    plan = prepared.plan
+    plan, most = prepared.plan, MANY
+
+    def run_eagerly(batch: Batch) -> None:
+        """After running out of memory, this and all later batches go in smaller parts."""
+        nonlocal most
+        while True:
+            part = batch if len(batch) <= most else batch[:most]
+            try:
+                outputs = outputs_of(prepared.eager, part, plan.outputs)
+            except torch.OutOfMemoryError:
+                if len(part) <= prepared.eager.smallest or not plan.independent:
+                    raise
+                most = len(part) // 2
+                _log.info("out of memory: going on with at most %d observations a call", most)
+                continue
+            consume(part, outputs)
+            if part is batch:
+                return
+            batch = batch[most:]
 
     def attempt(batch: Batch) -> tuple[Batch, dict[Key, Tensor] | None]:
-        if prepared.fast:
+        if prepared.fast and most == MANY:
             # Whatever goes wrong here, the model itself decides: it gives the outputs, or raises its own error.
             with suppress(Exception):
                 return batch, outputs_of(prepared.fast, batch, plan.outputs)
         return batch, None
 
-    if prepared.first:
-        head = next(batches)
+    if prepared.first and (head := next(batches, None)):
         if len(head) == len(prepared.first[0]):
             consume(head, prepared.first[1])
         else:
             batches = chain([head], batches)
     with threads.alone(plan.tuning.workers > 1), threads.mapped(attempt, batches, plan.tuning.workers) as results:
         for batch, outputs in results:
-            consume(batch, outputs or outputs_of(prepared.eager, batch, plan.outputs))
+            if outputs:
+                consume(batch, outputs)
+            else:
+                run_eagerly(batch)

@@ -9,6 +9,7 @@ from torch import Tensor
 
 from testnet.core.batch import Batch, Key, grouped_rows
 from testnet.core.errors import TestnetError, invalid
+from testnet.core.transfers import upload
 from testnet.engine.calling import Caller
 from testnet.formats.alignment import long_axes
 from testnet.formats.parser import fit_format
@@ -74,14 +75,15 @@ class Output:
         if rows is None:
             return tensor
         if batch.steps is None or self.time_axis is None:
-            return tensor[rows]
+            return tensor[upload(torch.tensor(rows), tensor.device)]
         places = (batch.steps.index[rows] >= 0).nonzero()[:, 1].view(len(rows), -1)
         return take_steps(tensor, self.time_axis, rows, places)
 
 
 def take_steps(tensor: Tensor, axis: int, rows: Sequence[int], places: Tensor) -> Tensor:
     """Of each row, the steps at its `places`."""
-    return tensor.movedim(axis + 1, 1)[torch.tensor(rows)[:, None], places].movedim(1, axis + 1)
+    index = upload(torch.tensor(rows)[:, None], tensor.device), upload(places, tensor.device)
+    return tensor.movedim(axis + 1, 1)[index].movedim(1, axis + 1)
 
 
 def outputs_of(caller: Caller, batch: Batch, outputs: Mapping[Key, Output]) -> dict[Key, Tensor]:

@@ -1,6 +1,7 @@
 """The plan of a call."""
 
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 import torch
 from torch import Tensor
@@ -16,6 +17,9 @@ from testnet.engine.tuning import Tuning
 from testnet.networks import Network
 from testnet.networks.traits import Traits
 
+if TYPE_CHECKING:
+    from testnet.engine.ranks import Team
+
 MANY = 1 << 40
 """Stands for a number of observations that has no limit, or is not known yet."""
 
@@ -28,10 +32,15 @@ class Job:
     traits: Traits
     source: Source
     options: Options
+    team: "Team | None" = None
+    fits_memory: int | None = None
+    """The most observations to try in a forward call, once more have run out of memory."""
 
     @property
     def largest_batch(self) -> int:
-        return min(filter(None, (self.options.mini_batch_size, self.traits.largest_batch)), default=MANY)
+        return min(
+            filter(None, (self.options.mini_batch_size, self.traits.largest_batch, self.fits_memory)), default=MANY
+        )
 
 
 @dataclass(frozen=True)
@@ -47,6 +56,8 @@ class Plan:
     """The observation that the shapes of `outputs` are for."""
     varied: bool
     """Whether the observations differ in shape, or have padding of their own."""
+    independent: bool = True
+    """Whether an observation's outputs are the same in any batch."""
 
     def __str__(self) -> str:
         tuning, batching = self.tuning, self.batching

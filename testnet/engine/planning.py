@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 
+import torch
 from torch import Tensor
 
 from testnet.core.batch import Batch, Key
@@ -35,7 +36,7 @@ def prepare(job: Job, copies: Copies, survey: Batch, sequencing: Sequencing, in_
             try:
                 trial = try_alone(copies, feeds, samples.alone, job.traits.smallest_batch, may_repeat=largest > 1)
                 return _Planner(Probe(job, each, samples, trial), copies).prepare(survey, in_order)
-            except TestnetError:
+            except (TestnetError, torch.OutOfMemoryError):
                 raise
             except REFUSALS as error:
                 errors.append(error)
@@ -60,17 +61,28 @@ class _Planner:
         self._resizes = source.resizable or (sequencing.caller_pads and sequencing.trims)
         fixed = options.plain_batch_size if self._pads_as_matlab else None
         fixed = fixed if self._resizes else len(source.head(self._job.largest_batch))
-        work = Workload(source.count or MANY, self._job.largest_batch, fixed, self._varied)
+        work = Workload(source.own_count or MANY, self._job.largest_batch, fixed, self._varied)
         self._tuning = choose_tuning(probe.trial, copies, work, options)
 
     def prepare(self, survey: Batch, in_order: bool) -> Prepared:
         probe, trial = self._probe, self._trial
         batch = probe.samples.together or self._first_batch()
+        try:
+            return self._prepare(batch, survey, in_order)
+        except torch.OutOfMemoryError:
+            if len(batch) <= trial.caller.smallest or self._pads_as_matlab:
+                raise
+        # Outside the handler, whose traceback holds the failed call's activations.
+        job = replace(self._job, fits_memory=len(batch) // 2)
+        return prepare(job, self._copies, survey, probe.sequencing, in_order)
+
+    def _prepare(self, batch: Batch, survey: Batch, in_order: bool) -> Prepared:
+        probe, trial = self._probe, self._trial
         count = max(len(batch), trial.caller.smallest)
         try:
             raw, seen = self._first_call(batch)
-        except REFUSALS:
-            if not trial.seen.changed_tensors:
+        except REFUSALS as error:
+            if not trial.seen.changed_tensors or isinstance(error, torch.OutOfMemoryError):
                 raise
             # What it kept from the one observation does not fit a batch.
             return self._in_plain_batches(probe.describe(self._fresh_caller()(batch), count))
@@ -91,7 +103,7 @@ class _Planner:
             tuning, fast, first = accelerator.accelerate(tuning, batch, first, outputs, probe.tolerance)
         if self._job.options.acceleration == "compile" and fast is None:
             warn(f"The network runs uncompiled: {tuning.reason}")
-        kept = (batch, first) if not self._varied and batch.positions[0] == 0 else None
+        kept = (batch, first) if not self._varied and batch.positions[0] == self._job.source.start else None
         return Prepared(self._plan(outputs, tuning, batching), trial.eager, fast, kept)
 
     def _as_batch(self, observations: Batch) -> Batch:
@@ -165,4 +177,4 @@ class _Planner:
         outputs = replace(self._probe, trial=replace(self._trial, caller=self._fresh_caller())).with_time_axes(outputs)
         batching = replace(self._in_data_order(size), sequencing=replace(self._probe.sequencing, trims=False))
         tuning = Tuning(size, reason="its outputs depend on the batch")
-        return Prepared(self._plan(outputs, tuning, batching), self._fresh_caller())
+        return Prepared(replace(self._plan(outputs, tuning, batching), independent=False), self._fresh_caller())

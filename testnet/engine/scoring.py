@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from torch import Tensor
 
 from testnet.core.batch import Batch, Key
+from testnet.core.sharing import Gather, disagreement
 from testnet.engine.builtin import BuiltinScorer
 from testnet.engine.custom import CustomScorer
 from testnet.engine.heads import Head
@@ -43,7 +44,9 @@ class Scoring:
                 for module in copier.modules:
                     module.training = False
             size = min(options.plain_batch_size, self._job.source.count or options.plain_batch_size)
-            self._scorers.append(([index], CustomScorer(heads, metric, size, plan.varied, one_hot, options)))
+            self._scorers.append(
+                ([index], CustomScorer(heads, metric, size, plan.varied, one_hot, options, self._job.source.start))
+            )
         for (head, _), group in groups.items():
             self._scorers.append((list(group), BuiltinScorer(head, list(group.values()))))
         for held in self._held:
@@ -60,6 +63,14 @@ class Scoring:
             self._start()
         for _, scorer in self._scorers:
             scorer.add(batch, outputs)
+
+    def merge(self, gather: Gather) -> None:
+        if len(set(gather(tuple(metric.labels() for metric in self._metrics)))) > 1:
+            raise disagreement("their metrics")
+        if not self._scorers:
+            self._start()
+        for _, scorer in self._scorers:
+            scorer.merge(gather)
 
     def result(self) -> list[float]:
         if not self._scorers:

@@ -33,7 +33,9 @@ class Copies:
         homes = [each.device for each in [each for each in tensors if isinstance(each, nn.Parameter)] or tensors]
         # What a plain function holds cannot all be found, so it stays where it is.
         movable = isinstance(network.module, nn.Module) and not any(map(environment.is_quantized, self._unused.modules))
-        self.device = environment.choose_device(options.execution_environment, homes or [data_device], movable)
+        self.device = environment.choose_device(
+            options.execution_environment, homes or [data_device], movable, options.distributed
+        )
         self._move_to = None if self.device in homes else self.device
         self._autocast = environment.autocast(self.device, options.compute_precision)
         recast = options.compute_precision in ("float32", "tf32") or own_dtype == torch.float64

@@ -1,5 +1,6 @@
 """Turn labels into class indices."""
 
+import re
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -16,6 +17,7 @@ from testnet.formats.arrays import MISSING, Levels
 BOOLEANS = Levels((False, True), declared=True)
 UNKNOWN = -2
 """The index of a label that is none of the classes."""
+_NUMBER = re.compile(r"[-+]?\d{1,15}(\.\d*)?")
 _GIVE_NAMES = "Pass class_names=[...] with every class, in the order of the network's outputs."
 
 
@@ -37,6 +39,11 @@ def match_names(labels: Sequence[Hashable], names: Sequence[Hashable], argument:
             "Rename one, or pass the labels as indices.",
         )
     return torch.tensor([*(indices.get(name_key(label), UNKNOWN) for label in labels), MISSING])
+
+
+def written_numbers(names: Sequence[Hashable]) -> list[Hashable]:
+    """Names such as "01" as the numbers that a file's reader makes of them. The others stay."""
+    return [float(name) if isinstance(name, str) and _NUMBER.fullmatch(name) else name for name in names]
 
 
 def implied_class_names(levels: Levels, count: int | None) -> tuple[Hashable, ...]:
@@ -115,6 +122,16 @@ class Classes:
         numerals = sorted(int(name_key(name)) if is_numeral(name) else float(str(name)) for name in names)
         lookup = match_names(numerals, names, "class_names")
         return cls(count, names, None, lookup, torch.from_numpy(np.array(numerals)), ignore)
+
+    @classmethod
+    def of_numbers(cls, count: int, names: tuple[Hashable, ...], ignore: tuple[int, ...]) -> "Classes":
+        """For numbers that are labels even where the classes' names are text, such as "10"."""
+        written = written_numbers(names)
+        numerals = sorted(float(each) for each in written if isinstance(each, float))
+        if not any(isinstance(each, str) for each in names) or not numerals:
+            return cls.of(count, names, None, ignore)
+        lookup = match_names(numerals, written, "class_names")
+        return cls(count, names, None, lookup, torch.tensor(numerals, dtype=torch.float64), ignore)
 
     @cached_property
     def ignored(self) -> tuple[int, ...]:

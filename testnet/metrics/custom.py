@@ -4,6 +4,8 @@ import copy
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from itertools import chain
+from types import FunctionType
 from typing import Any
 
 import numpy as np
@@ -76,6 +78,17 @@ class CustomMetric(ABC):
     @abstractmethod
     def value(self) -> float: ...
 
+    @abstractmethod
+    def state(self) -> Any:
+        """What it has taken in, for other ranks."""
+
+    @abstractmethod
+    def restore(self, states: list[Any]) -> None:
+        """Hold all these states, merged, in place of its own."""
+
+    def check_mergeable(self) -> None:  # noqa: B027
+        """Raise if `restore` would."""
+
     def number(self, value: Any) -> float:
         array = np.asarray(value.detach().cpu().tolist() if isinstance(value, Tensor) else value)
         if array.size != 1 or array.dtype.kind not in "biuf":
@@ -107,6 +120,12 @@ class FunctionMetric(CustomMetric):
 
     def value(self) -> float:
         return self._sum / self._size
+
+    def state(self) -> Any:
+        return self._sum, self._size
+
+    def restore(self, states: list[Any]) -> None:
+        self._sum, self._size = map(sum, zip(*states, strict=True))
 
 
 def _in_one_dtype(tensors: Sequence[Tensor]) -> list[Tensor]:
@@ -146,6 +165,22 @@ class SubclassMetric(CustomMetric):
     def value(self) -> float:
         return self.number(self._metric.evaluate())
 
+    def check_mergeable(self) -> None:
+        if type(self._metric).aggregate is Metric.aggregate:
+            raise invalid("metrics", "an aggregate method, to merge the ranks' states", f"none in {self.name}")
+
+    def state(self) -> Any:
+        """Its attributes alone, since a local class or a lambda cannot be pickled."""
+        return {name: value for name, value in vars(self._metric).items() if not isinstance(value, FunctionType)}
+
+    def restore(self, states: list[Any]) -> None:
+        twins = [copy.copy(self._metric) for _ in states]
+        for twin, state in zip(twins, states, strict=True):
+            vars(twin).update(state)
+        self._metric, *others = twins
+        for other in others:
+            self._metric.aggregate(other)
+
 
 class LibraryMetric(CustomMetric):
     """A torchmetrics or torcheval object."""
@@ -171,6 +206,23 @@ class LibraryMetric(CustomMetric):
 
     def value(self) -> float:
         return self.number(self._metric.compute())
+
+    def state(self) -> Any:
+        return self._metric
+
+    def restore(self, states: list[Any]) -> None:
+        self._metric = states[0]
+        if not isinstance(self._metric, torch.nn.Module):
+            for other in states[1:]:
+                other.to(self._metric.device)
+            self._metric.merge_state(states[1:])
+            return
+        # torchmetrics' own merge_state refuses many of its metrics. This is how they merge across ranks.
+        for parts in zip(*map(_parts, states), strict=True):
+            for name, reduce in getattr(parts[0], "_reductions", {}).items():
+                values = [getattr(each, name) for each in parts]
+                whole = torch.stack(values) if isinstance(values[0], Tensor) else list(chain.from_iterable(values))
+                setattr(parts[0], name, reduce(whole) if reduce and len(whole) else whole)
 
 
 def _parts(metric: Any) -> list[Any]:

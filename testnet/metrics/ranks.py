@@ -12,6 +12,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from testnet.core.transfers import download
 from testnet.metrics.scores import Scores, transposed
 from testnet.metrics.statistics import Groups, Measurement, Statistic, Weights
 
@@ -32,18 +33,18 @@ class Ranking(Statistic):
     def measure(self, scores: Scores) -> Measurement:
         outputs = scores.outputs
         ranked = scores.log_odds() if self.softmax else outputs
-        kept = transposed(ranked, copy=not self.softmax).cpu()
+        kept = download(transposed(ranked, copy=not self.softmax))
         if self.multilabel:
             labels = scores.positives.to(torch.uint8).masked_fill_(~scores.known, _UNKNOWN)
-            return kept.T, transposed(labels).cpu().T
-        return kept.T, scores.true_class.to("cpu", torch.uint8 if outputs.shape[1] <= 256 else torch.int32)
+            return kept.T, download(transposed(labels)).T
+        return kept.T, download(scores.true_class.to(torch.uint8 if outputs.shape[1] <= 256 else torch.int32))
 
     def total(self, measurement: Measurement, weights: Weights) -> "Ranked":
         scores, truth = (each.numpy().T for each in measurement)
         if isinstance(weights, Groups):
             own = np.ones(len(weights.index)) if weights.weights is None else weights.weights.numpy()
             return Redrawn([(scores, truth, own)], weights.index.numpy(), torch.ones(weights.count).double())
-        return Ranked([(scores, truth, None if weights is None else weights.cpu().numpy().copy())])
+        return Ranked([(scores, truth, None if weights is None else download(weights.clone()).numpy())])
 
     def retotal(self, totals: "Redrawn", weights: Weights) -> "Ranked":
         assert isinstance(weights, Tensor)

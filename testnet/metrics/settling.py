@@ -1,5 +1,6 @@
 """Decide, once for the whole run, whether outputs are logits and whether targets are multilabel."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
@@ -9,6 +10,7 @@ from torch import Tensor
 
 from testnet.core.cases import Cases
 from testnet.core.errors import TestnetError, invalid
+from testnet.core.sharing import Gather, disagreement
 from testnet.metrics.base import BuiltinMetric
 from testnet.metrics.reading import Reading
 from testnet.metrics.statistics import Statistic
@@ -32,6 +34,8 @@ class Readings:
         """`kind` is None if only values can tell it, and `epsilon` is that of the outputs' own dtype."""
         self._metrics, self._declared, self._softmax = metrics, declared, softmax
         self._targets_sum_to_one = True
+        self._seen: dict[str, Tensor] = {}
+        """The extremes of the cases that are yet to be concluded from."""
         self._tolerance = max(1e-3, 2 * epsilon)
         modes = [False] if known.indexed or known.channels == 1 else [False, True]
         self.needs = {
@@ -68,25 +72,48 @@ class Readings:
                 raise TestnetError(needs[0])
 
     def settle(self, cases: Cases) -> None:
-        """Drop the readings that these cases rule out."""
-        kinds = {reading.logits for reading in self.needs}
+        """Drop the readings that these cases rule out. On a GPU that is put off to the end, so as not to wait."""
+        outputs, kinds, seen = cases.outputs, {reading.logits for reading in self.needs}, {}
         if self._kind_matters and False in kinds and (True in kinds or self._declared):
-            low, high = cases.outputs.amin().item(), cases.outputs.amax().item()
-            if low < -_ROUNDING or high > 1 + _ROUNDING:
-                if True not in kinds:
-                    stray = low if low < -_ROUNDING else high
-                    fix = "If the network gives logits, pass output_kind='logits'."
-                    raise invalid("output_kind", "outputs from 0 to 1 for 'probabilities'", f"{stray:g}", fix)
-                self._keep(logits=True)
-            elif self._rows_sum_to_one and True in kinds:
-                self._rows_sum_to_one = _sum_to_one(cases.outputs, self._tolerance)
-        if self._mode_matters and (cases.known is not None or not _sum_to_one(cases.targets, _LABEL_ROUNDING)):
-            self._targets_sum_to_one = False
-            if cases.known is not None or not _sum_to_one(cases.targets, 0.75):
-                if self._softmax:
-                    self._refuse_open_mode("the outputs come from a softmax, but some rows have no class, or several")
-                self._mode_matters = False
-                self._keep(multilabel=True)
+            seen = {"below": -outputs.amin(), "above": outputs.amax()}
+            if self._rows_sum_to_one and True in kinds:
+                seen["outputs"] = _distance_from_one(outputs)
+        if self._mode_matters:
+            is_partial = cases.known is not None
+            seen["targets"] = outputs.new_full((), torch.inf) if is_partial else _distance_from_one(cases.targets)
+        self._seen |= {name: value.maximum(self._seen.get(name, value)) for name, value in seen.items()}
+        if outputs.is_cpu:
+            self._conclude()
+
+    def _conclude(self) -> None:
+        seen, self._seen = defaultdict(float, {name: value.item() for name, value in self._seen.items()}), {}
+        if seen["below"] > _ROUNDING or seen["above"] > 1 + _ROUNDING:
+            if not any(reading.logits for reading in self.needs):
+                stray = -seen["below"] if seen["below"] > _ROUNDING else seen["above"]
+                fix = "If the network gives logits, pass output_kind='logits'."
+                raise invalid("output_kind", "outputs from 0 to 1 for 'probabilities'", f"{stray:g}", fix)
+            self._keep(logits=True)
+        self._rows_sum_to_one &= seen["outputs"] <= self._tolerance
+        self._targets_sum_to_one &= seen["targets"] <= _LABEL_ROUNDING
+        if seen["targets"] > 0.75:
+            if self._softmax:
+                self._refuse_open_mode("the outputs come from a softmax, but some rows have no class, or several")
+            self._mode_matters = False
+            self._keep(multilabel=True)
+
+    def merge(self, gather: Gather) -> None:
+        """Keep the readings that no rank has ruled out."""
+        self._conclude()
+        possible, *flags = zip(
+            *gather((set(self.needs), self._mode_matters, self._rows_sum_to_one, self._targets_sum_to_one)), strict=True
+        )
+        self._mode_matters, self._rows_sum_to_one, self._targets_sum_to_one = map(all, flags)
+        self.needs = {
+            reading: needs for reading, needs in self.needs.items() if all(reading in each for each in possible)
+        }
+        if not self.needs:
+            raise disagreement("the classes or the layout that they find; class_names and output_formats say them")
+        self._refuse_if_impossible()
 
     def _refuse_open_mode(self, why: str) -> None:
         single = replace(next(iter(self.needs)), multilabel=False)
@@ -101,6 +128,7 @@ class Readings:
 
     def final(self, presume_probabilities: bool = False) -> Reading:
         """Once all cases have been seen. The presumption is for outputs that all lie from 0 to 1."""
+        self._conclude()
         if self._mode_matters:
             if not self._targets_sum_to_one:
                 self._refuse_open_mode("their rows sum to about 1, but not to 1")
@@ -125,5 +153,6 @@ def need(metric: BuiltinMetric, reading: Reading) -> Statistic | str:
         return str(error)
 
 
-def _sum_to_one(rows: Tensor, tolerance: float) -> bool:
-    return bool(((rows.sum(1, dtype=torch.float32) - 1).abs() <= tolerance).all())
+def _distance_from_one(rows: Tensor) -> Tensor:
+    """The largest, of a row's sum."""
+    return (rows.sum(1, dtype=torch.float32) - 1).abs().amax()

@@ -73,10 +73,12 @@ def binned_sum(bins: Tensor, size: int, weights: Weights, values: Tensor | None 
     if weights is not None:
         weights = weights if bins.ndim == 1 else weights[..., None].expand(*weights.shape, bins.shape[1])
         values = weights if values is None else weights * values
-    if values is None or values.ndim == bins.ndim:
+    if not bins.is_cpu and values is None:  # on a GPU, bincount waits to see the largest bin
+        values = bins.new_ones(()).expand_as(bins)
+    if values is None or (values.ndim == bins.ndim and bins.is_cpu):
         return torch.bincount(bins.flatten(), None if values is None else values.flatten(), size)
     values = values.flatten(-bins.ndim)
-    return values.new_zeros(*values.shape[:-1], size).index_add_(-1, bins.flatten(), values)
+    return values.new_zeros(*values.shape[:-1], size).index_add_(-1, bins.flatten().long(), values)
 
 
 @dataclass(frozen=True)

@@ -1,12 +1,14 @@
 """The running totals of the built-in metrics on one output, for every reading that is still possible."""
 
 from collections.abc import Sequence
+from functools import reduce
 from typing import Any
 
 import numpy as np
 
 from testnet.core.cases import Cases
 from testnet.core.errors import TestnetError, invalid, warn
+from testnet.core.sharing import Gather
 from testnet.metrics.base import BuiltinMetric
 from testnet.metrics.scores import Scores
 from testnet.metrics.settling import Readings
@@ -37,6 +39,12 @@ class Tally:
                     earlier = self._totals.get(statistic)
                     totals[statistic] = total if earlier is None else statistic.merge(earlier, total)
         self._totals = totals
+
+    def merge(self, gather: Gather) -> None:
+        self._readings.merge(gather)
+        states = [each for each in gather(self._totals) if each]
+        shared = [statistic for statistic in (states[0] if states else ()) if all(statistic in each for each in states)]
+        self._totals = {each: reduce(each.merge, (state[each] for state in states)) for each in shared}
 
     def values(self) -> list[float]:
         if not self._totals:

@@ -1,7 +1,9 @@
 """Where and at what precision a network runs, and the global state that a call must give back."""
 
+import os
 import random
 import sys
+import threading
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from typing import Any
@@ -13,25 +15,33 @@ from testnet.core.errors import TestnetError, brief, invalid
 from testnet.core.spelling import choose
 
 CPU = torch.device("cpu")
+_FLAGS = threading.RLock()
+"""The TF32 flags are the process's, so calls that set them take turns."""
 
 
-def choose_device(request: Any, homes: Iterable[torch.device], movable: bool) -> torch.device:
+def local_index() -> int:
+    """The GPU of this rank: the one that the caller has made current, or else that of torchrun's local rank."""
+    current = torch.accelerator.current_device_index()
+    return current or int(os.environ.get("LOCAL_RANK", 0)) % torch.accelerator.device_count()
+
+
+def choose_device(request: Any, homes: Iterable[torch.device], movable: bool, ranked: bool = False) -> torch.device:
     """The requested device. For "auto": the model's own GPU, else any GPU if it can move, else the CPU."""
     own = next((device for device in homes if device.type != "cpu"), None)
     if isinstance(request, torch.device) or (isinstance(request, str) and ":" in request):
-        return _available(request)
+        return _available(request, ranked)
     word = choose("execution_environment", request, ["auto", "cpu", "gpu", "cuda", "mps", "xpu"])
     if word not in ("auto", "gpu"):
-        return own if own and own.type == word else _available(word)
+        return own if own and own.type == word else _available(word, ranked)
     if own or (word == "auto" and not movable):
         return own or CPU
     accelerator = torch.accelerator.current_accelerator(check_available=True)
     if accelerator is None and word == "gpu":
         raise TestnetError("execution_environment: 'gpu' was asked for, but PyTorch finds none. Use 'auto' or 'cpu'.")
-    return _available(accelerator) if accelerator else CPU
+    return _available(accelerator, ranked) if accelerator else CPU
 
 
-def _available(request: str | torch.device) -> torch.device:
+def _available(request: str | torch.device, ranked: bool) -> torch.device:
     try:
         device = torch.device(request.lower() if isinstance(request, str) else request)
     except RuntimeError as error:
@@ -43,7 +53,9 @@ def _available(request: str | torch.device) -> torch.device:
         raise invalid(
             "execution_environment", "a device that PyTorch finds here", f"'{device}'", "Use 'auto' or 'cpu'."
         )
-    return torch.device(device.type, torch.accelerator.current_device_index()) if device.index is None else device
+    if device.index is not None:
+        return device
+    return torch.device(device.type, local_index() if ranked else torch.accelerator.current_device_index())
 
 
 def is_quantized(module: nn.Module) -> bool:
@@ -77,6 +89,30 @@ def keeping_random_state() -> Iterator[None]:
         yield
 
 
+class _Loan:
+    """Calls that overlap, from several threads: the first to come takes the state, and the last gives it back."""
+
+    def __init__(self) -> None:
+        self._lock, self._calls, self._taken = threading.Lock(), 0, ExitStack()
+
+    @contextmanager
+    def __call__(self) -> Iterator[None]:
+        with self._lock:
+            if not self._calls:
+                self._taken.enter_context(keeping_random_state())
+            self._calls += 1
+        try:
+            yield
+        finally:
+            with self._lock:
+                self._calls -= 1
+                if not self._calls:
+                    self._taken.close()
+
+
+lending_random_state = _Loan()
+
+
 @contextmanager
 def keeping_device_random_state(device: torch.device) -> Iterator[None]:
     with ExitStack() as stack:
@@ -93,6 +129,7 @@ def at_precision(device: torch.device, precision: str) -> Iterator[None]:
         if torch.is_autocast_enabled(device.type):
             stack.enter_context(torch.autocast(device.type, enabled=False))
         if precision in ("float32", "tf32"):
+            stack.enter_context(_FLAGS)
             wanted = "tf32" if precision == "tf32" and device.type == "cuda" else "ieee"
             for flags in _precision_flags(device):
                 if flags.fp32_precision != wanted:

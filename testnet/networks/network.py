@@ -36,6 +36,7 @@ _CHECKS: dict[str, checks.Check] = {
     "input_names": checks.optional(_names),
     "output_names": checks.optional(_names),
     "class_names": CLASS_NAMES,
+    "labels_are_names": checks.flag,
     "output_kind": OUTPUT_KIND,
     "categories": checks.optional(checks.by_output(checks.names)),
     "feature_names": checks.optional(checks.names),
@@ -58,6 +59,7 @@ class Network:
         input_formats, output_formats: the layouts that it takes and gives, such as ``"BCT"``.
         input_names, output_names: names for inputs and outputs that go by position.
         class_names: the classes in the order of the outputs; also a dict by output.
+        labels_are_names: the label 10 is the class "10", and not the class at index 10.
         output_kind: ``"logits"`` or ``"probabilities"``; also a dict by output.
         categories: the levels of a categorical input, in the order of their codes; a dict by input or column.
         feature_names: the columns to take from a table, in order.
@@ -78,6 +80,7 @@ class Network:
     input_names: tuple[str, ...] | None
     output_names: tuple[str, ...] | None
     class_names: Any
+    labels_are_names: bool
     output_kind: Any
     categories: Any
     feature_names: tuple[Hashable, ...] | None
@@ -99,6 +102,7 @@ class Network:
         input_names: str | Sequence[str] | None = None,
         output_names: str | Sequence[str] | None = None,
         class_names: Iterable[Hashable] | None = None,
+        labels_are_names: bool = False,
         output_kind: str | Mapping[Key, str] = "auto",
         categories: Iterable[Hashable] | None = None,
         feature_names: Iterable[Hashable] | None = None,
@@ -127,7 +131,7 @@ class Network:
             setattr(self, name, check(name, given[name]))
 
     def __repr__(self) -> str:
-        given = {name: value for name in _CHECKS if (value := getattr(self, name)) not in (None, "auto")}
+        given = {name: value for name in _CHECKS if (value := getattr(self, name)) not in (None, "auto", False)}
         parts = [type(self.module).__name__, *(f"{name}={brief(value)}" for name, value in given.items())]
         return f"Network({', '.join(parts)})"
 

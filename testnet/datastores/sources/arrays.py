@@ -7,6 +7,7 @@ import torch
 
 from testnet.core.batch import Batch
 from testnet.core.errors import invalid
+from testnet.core.sharing import Span, checksum
 from testnet.datastores.sources.given import column, read_weights
 from testnet.datastores.sources.items import Parts
 from testnet.datastores.sources.needs import Needs
@@ -14,12 +15,14 @@ from testnet.datastores.sources.slots import Slots, read_inputs, read_targets, w
 from testnet.datastores.sources.source import SURVEY_BYTES, SURVEY_OBSERVATIONS, Source
 
 _LIST_SAMPLE = 512
+_HOST_TARGET_BYTES = 16 << 20
 
 
 class ArraySource(Source):
     """Reads by slicing, so no array is ever copied whole."""
 
     count: int
+    span: Span
 
     def __init__(self, parts: Parts, needs: Needs) -> None:
         inputs, targets = read_inputs(parts.inputs, needs), read_targets(parts.targets, needs)
@@ -30,18 +33,29 @@ class ArraySource(Source):
         self.targets = {key: with_names(slot.field, parts.targets[key]) for key, slot in target_slots.items()}
         self._inputs = {key: inputs[key].observations(slot.letters) for key, slot in slots.inputs.items()}
         self._targets = {key: targets[key].observations(slot.letters) for key, slot in target_slots.items()}
-        self._weights = None if parts.weights is None else read_weights(parts.weights, self.count)
+        for key, each in self._targets.items():
+            if isinstance(each, torch.Tensor) and each.nbytes <= _HOST_TARGET_BYTES:
+                self._targets[key] = each.cpu()  # checked there, they never make the loop wait for a GPU
+        self._weights = None if parts.weights is None else read_weights(parts.weights, self.count, widen=False)
         if self._weights is not None and not self._weights.any():
             raise invalid("weights", "at least one positive weight", "only zeros")
+        self.span = needs.share.of(self.count)
+        if needs.share.size > 1:
+            arrays = [*self._inputs.values(), *self._targets.values()]
+            rows = sorted({(self.count - 1) * step // 8 for step in range(9)})
+            sampled = (torch.as_tensor(column(each, slice(at, at + 1))[0]) for each in arrays for at in rows)
+            self.checksum = checksum(each.flatten()[:: 1 + each.numel() // 64].tolist() for each in sampled)
         lead = next(iter(self._inputs.values()))
         self.device = torch.device(lead[0].device if isinstance(lead, list) else lead.device)
 
     def _read(self, start: int, stop: int) -> Batch:
-        span = slice(start, min(stop, self.count))
+        """Counted from the start of this process's share."""
+        rows = self.span.rows[start:stop]
+        span = slice(rows.start, rows.stop)
         return Batch(
             inputs={key: column(each, span) for key, each in self._inputs.items()},
             targets={key: column(each, span) for key, each in self._targets.items()},
-            weights=None if self._weights is None else self._weights[span],
+            weights=None if self._weights is None else self._weights[span].double(),
             positions=torch.arange(span.start, span.stop, device="cpu"),
         )
 
@@ -52,10 +66,10 @@ class ArraySource(Source):
         arrays = [each for each in (*self._inputs.values(), *self._targets.values()) if not isinstance(each, list)]
         if len(arrays) < len(self._inputs) + len(self._targets) and all(each.ndim == 1 for each in arrays):
             # From all over the lists, which may be sorted.
-            step = math.ceil(self.count / _LIST_SAMPLE)
-            return self._read(0, self.count)[[*range(min(2, self.count)), *range(2, self.count, step)]]
+            count = len(self.span.rows)
+            return self._read(0, count)[[*range(min(2, count)), *range(2, count, math.ceil(count / _LIST_SAMPLE))]]
         size = sum(math.prod(each.shape[1:]) * each.itemsize for each in arrays)
         return self._read(0, min(SURVEY_OBSERVATIONS, max(2, SURVEY_BYTES // size)))
 
     def _chunks(self, size: int) -> Iterator[Batch]:
-        return (self._read(start, start + size) for start in range(0, self.count, size))
+        return (self._read(start, start + size) for start in range(0, len(self.span.rows), size))

@@ -1,7 +1,8 @@
 """Files, tables, datasets, loaders and datastores as sources."""
 
 import os
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Generator, Hashable, Iterable, Sequence
+from contextlib import closing
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -12,6 +13,7 @@ from torch.utils import data as torchdata
 
 from testnet.core.errors import TestnetError, brief, invalid
 from testnet.core.libraries import is_instance
+from testnet.core.sharing import checksum
 from testnet.datastores.base import Datastore, IndexableDatastore
 from testnet.datastores.queue import MinibatchQueue
 from testnet.datastores.sources import loaders
@@ -69,6 +71,9 @@ def _refuse_apart(targets: Any, needs: Needs, why: str) -> None:
 
 def _streamed(chunks: Chunks, targets: Any, needs: Needs) -> Source:
     _refuse_apart(targets, needs, "is a stream")
+    if needs.share.size > 1:
+        fix = "Pass arrays, a table, a file, or a dataset or loader with a length and indices."
+        raise invalid("distributed", "data from which each rank can read its own share", "a stream", fix)
     return StreamSource(chunks, needs)
 
 
@@ -94,15 +99,16 @@ def _open_datastore(store: Any, targets: Any, needs: Needs) -> Source:
         def read(positions: Sequence[int]) -> list[Any]:
             return [store[position] for position in positions]
 
-        chunks = indexed_chunks(
-            read, range(len(store)), needs, targets is not None, torch.get_num_threads() * store.decodes
-        )
-        source: Source = StreamSource(chunks, needs, len(store), targets, _weights_apart(needs))
+        span, workers = needs.share.of(len(store)), torch.get_num_threads() * store.decodes
+        chunks = indexed_chunks(read, range(len(store)), span.rows, needs, targets is not None, workers)
+        source: Source = StreamSource(chunks, needs, span, targets, _weights_apart(needs))
     elif is_instance(store, "testnet.datastores.tabular_text", "TabularTextDatastore") and _names_columns(targets):
         source = _streamed(piece_chunks(store, needs, targets), None, needs)
     else:
         source = _streamed(piece_chunks(store, needs, vectors=True), targets, needs)
     source.locate, source.has_files = getattr(store, "locate", None), store.is_indexable
+    if needs.share.size > 1 and hasattr(store, "files"):
+        source.checksum = checksum(map(os.path.basename, store.files))
     return source
 
 
@@ -118,26 +124,29 @@ def _open_dataset(dataset: Any, positions: Sequence[int], targets: Any, needs: N
         dataset, positions = dataset.dataset, indices if whole else [indices[position] for position in positions]
     if isinstance(dataset, IndexableDatastore):
         return open_container(dataset.subset(positions), targets, needs)
-    apart = targets is not None
+    apart, span = targets is not None, needs.share.of(len(positions))
     if type(dataset) is not torchdata.TensorDataset:
         # Only of these is it known that several threads may read them at once.
         decodes = type(dataset).__module__ == "torchvision.datasets.folder"
         chunks = indexed_chunks(
-            partial(_read_items, dataset), positions, needs, apart, torch.get_num_threads() * decodes
+            partial(_read_items, dataset), positions, span.rows, needs, apart, torch.get_num_threads() * decodes
         )
     elif isinstance(positions, range) and positions.step == 1:
         return _whole(tuple(Listed(each[positions.start : positions.stop]) for each in dataset.tensors), targets, needs)
     else:
         size = max(1, (4 << 20) // sum(each[:1].nbytes for each in dataset.tensors))
-        batches = (dataset[rows] for rows in torch.tensor(positions, dtype=torch.int64).split(size))
+        own = (positions[start : min(start + size, span.rows.stop)] for start in span.rows[::size])
+        batches = (dataset[torch.tensor(rows, dtype=torch.int64, device="cpu")] for rows in own)
         chunks = (split_item(tuple(map(Listed, batch)), needs, apart) for batch in batches)
     source = _named(
-        StreamSource(chunks, needs, len(positions), targets, _weights_apart(needs)), None if apart else dataset, needs
+        StreamSource(chunks, needs, span, targets, _weights_apart(needs)), None if apart else dataset, needs
     )
-    return _with_files(source, dataset, positions)
+    return _with_positions(source, dataset, positions, needs)
 
 
-def _with_files(source: Source, dataset: Any, positions: Sequence[int]) -> Source:
+def _with_positions(source: Source, dataset: Any, positions: Sequence[int], needs: Needs) -> Source:
+    if needs.share.size > 1 and not isinstance(positions, range):
+        source.checksum = checksum(positions)
     if is_instance(_innermost(dataset), "torchvision.datasets.folder", "DatasetFolder"):
         source.locate, source.has_files = lambda position: _file(dataset, positions[position]), True
     return source
@@ -162,29 +171,36 @@ def _open_loader(loader: torchdata.DataLoader[Any], targets: Any, needs: Needs) 
     if not ordered:
         _refuse_apart(targets, needs, "is shuffled or reordered")
     if plain and (not loader.num_workers or isinstance(_innermost(dataset), torchdata.TensorDataset | Datastore)):
-        return _open_dataset(dataset, positions, targets, needs)
-    twin = loaders.twin_loader(loader, batches, loaders.collate_if_possible if plain else loader.collate_fn)
+        is_shuffled = (
+            needs.share.size > 1 and not ordered and isinstance(positions, list)
+        )  # on each rank in its own way
+        return _open_dataset(dataset, sorted(positions) if is_shuffled else positions, targets, needs)
+    collate = loaders.collate_if_possible if plain else loader.collate_fn
     if loader.batch_sampler is None:
-        return _named(_streamed(piece_chunks(twin, needs), targets, needs), dataset, needs)
+        chunks = piece_chunks(loaders.twin_loader(loader, batches, collate), needs)
+        return _named(_streamed(chunks, targets, needs), dataset, needs)
+    span, own = loaders.share_of(batches, len(positions), needs.share, resizable=plain)
+    twin = loaders.twin_loader(loader, own, collate)
     chunks = (
         _collated_chunks(twin, needs, targets is not None)
         if plain
         else piece_chunks(twin, needs, targets, batched=True)
     )
-    source = StreamSource(chunks, needs, len(positions), targets, _weights_apart(needs))
+    source = StreamSource(chunks, needs, span, targets, _weights_apart(needs))
     source.resizable = plain
-    return _with_files(_named(source, dataset if targets is None else None, needs), dataset, positions)
+    return _with_positions(_named(source, dataset if targets is None else None, needs), dataset, positions, needs)
 
 
-def _collated_chunks(loader: Iterable[tuple[bool, Any]], needs: Needs, apart: bool) -> Chunks:
-    for is_stacked, batch in loader:
-        if not is_stacked:
-            batch = transposed(batch, 0)
-        elif isinstance(batch, dict):
-            batch = {key: Listed(each) for key, each in batch.items()}
-        else:
-            batch = tuple(map(Listed, batch)) if isinstance(batch, tuple) else Listed(batch)
-        yield split_item(batch, needs, apart)
+def _collated_chunks(loader: Generator[tuple[bool, Any], None, None], needs: Needs, apart: bool) -> Chunks:
+    with closing(loader):
+        for is_stacked, batch in loader:
+            if not is_stacked:
+                batch = transposed(batch, 0)
+            elif isinstance(batch, dict):
+                batch = {key: Listed(each) for key, each in batch.items()}
+            else:
+                batch = tuple(map(Listed, batch)) if isinstance(batch, tuple) else Listed(batch)
+            yield split_item(batch, needs, apart)
 
 
 def _names_columns(targets: Any) -> bool:

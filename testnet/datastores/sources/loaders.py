@@ -1,14 +1,18 @@
 """What a DataLoader would read, without its faults: dropped rows, padded shards and repeats."""
 
 import copy
+import math
 from collections import Counter
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Generator, Iterable, Iterator
+from dataclasses import dataclass
+from itertools import islice
 from typing import Any
 
 import torch
 from torch.utils import data
 
 from testnet.core.errors import TestnetError, invalid
+from testnet.core.sharing import Share, Span
 
 
 def _private(sampler: Any) -> Any:
@@ -49,15 +53,35 @@ def _listed(indices: Iterable[Any]) -> list[Any]:
     return [each.tolist() if hasattr(each, "tolist") else each for each in indices]
 
 
-def loader_batches(loader: data.DataLoader[Any]) -> tuple[range | list[Any], list[Any], bool]:
+@dataclass(frozen=True)
+class _Batches:
+    """Made as they are needed, since a list of them would grow with the data."""
+
+    indices: range | list[Any]
+    size: int
+
+    def __iter__(self) -> Iterator[list[Any]]:
+        return (list(self.indices[start : start + self.size]) for start in range(0, len(self.indices), self.size))
+
+
+def share_of(batches: Iterable[Any], count: int, share: Share, resizable: bool) -> tuple[Span, Iterable[Any]]:
+    """The batches of one rank. Those that reach the network as they are stay whole."""
+    if isinstance(batches, _Batches):
+        span = share.of(count, None if resizable else math.lcm(share.unit if share.strict else 1, batches.size))
+        return span, _Batches(batches.indices[span.rows.start : span.rows.stop], batches.size)
+    sizes = list(map(len, batches))
+    own, _, idle = share.of(len(sizes), len(sizes) if share.strict else 1)
+    rows = range(sum(sizes[: own.start]), sum(sizes[: own.stop]))
+    return Span(rows, count, idle), list(islice(batches, own.start, own.stop))
+
+
+def loader_batches(loader: data.DataLoader[Any]) -> tuple[range | list[Any], Iterable[Any], bool]:
     """All the indices of a loader over an indexable dataset, the same in its batches, and whether they are in order."""
     sampler = loader.sampler if loader.batch_sampler is None else loader.batch_sampler
     indices: range | list[Any]
     if type(sampler) is data.BatchSampler:
         indices, ordered = _indices(sampler.sampler)
-        batches: list[Any] = [
-            indices[start : start + sampler.batch_size] for start in range(0, len(indices), sampler.batch_size)
-        ]
+        batches: Iterable[Any] = _Batches(indices, sampler.batch_size)
     elif loader.batch_sampler is None:
         indices, ordered = _indices(sampler)
         batches = list(indices)
@@ -72,15 +96,26 @@ def loader_batches(loader: data.DataLoader[Any]) -> tuple[range | list[Any], lis
 
 
 def twin_loader(
-    loader: data.DataLoader[Any], batches: list[Any] | None, collate: Callable[[Any], Any]
+    loader: data.DataLoader[Any], batches: Iterable[Any] | None, collate: Callable[[Any], Any]
+) -> Generator[Any, None, None]:
+    """These batches, read by as many workers. They end with it, though a traceback may still hold the iterator."""
+    iterator = iter(_twin(loader, batches, collate))
+    try:
+        yield from iterator
+    finally:
+        getattr(iterator, "_shutdown_workers", lambda: None)()
+
+
+def _twin(
+    loader: data.DataLoader[Any], batches: Iterable[Any] | None, collate: Callable[[Any], Any]
 ) -> data.DataLoader[Any]:
-    """A loader of these batches with the same workers. An iterable dataset gets none: each would repeat it."""
+    """An iterable dataset gets no workers: each would repeat it."""
     generator = torch.Generator() if loader.generator is None else loader.generator.clone_state()
     if batches is None:
         return data.DataLoader(loader.dataset, loader.batch_size, collate_fn=collate, generator=generator)
     sampling: dict[str, Any] = {"batch_size": None, "sampler": batches}
     if loader.batch_sampler is not None:
-        sampling = {"batch_sampler": [list(batch) for batch in batches]}
+        sampling = {"batch_sampler": batches}
     return data.DataLoader(
         loader.dataset,
         **sampling,

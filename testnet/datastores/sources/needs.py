@@ -8,6 +8,7 @@ from testnet.core.batch import Key
 from testnet.core.errors import brief, invalid
 from testnet.core.options import Options
 from testnet.core.parameters import Parameters
+from testnet.core.sharing import Share
 from testnet.formats.parser import input_formats
 
 
@@ -27,6 +28,7 @@ class Needs:
     table_transform: Callable[[Any], Any] | None
     image_channels: Callable[[], int | None]
     image_transform: Callable[[], Callable[[Any], Any] | None]
+    share: Share = Share()
     target_keys: tuple[str, ...] = ()
     """The entries of dict items that the caller has named as the targets."""
     described: tuple[Hashable, ...] | None = None

@@ -45,19 +45,24 @@ def observation_chunks(items: Iterable[Any], needs: Needs, apart: bool = False) 
 
 
 def indexed_chunks(
-    read: Callable[[Sequence[int]], list[Any]], positions: Sequence[int], needs: Needs, apart: bool, workers: int
+    read: Callable[[Sequence[int]], list[Any]],
+    positions: Sequence[int],
+    rows: range,
+    needs: Needs,
+    apart: bool,
+    workers: int,
 ) -> Chunks:
-    """With several workers, `read` runs on threads, ahead of the network."""
-    if not len(positions):
+    """Of `rows` among the `positions`. With several workers, `read` runs on threads, ahead of the network."""
+    if not rows:
         return
-    head = read(positions[:1])
+    head = read(positions[rows.start : rows.start + 1])
     size = chunk_size(head[0])
 
     def chunk(start: int) -> Parts:
-        items = read(positions[start : start + size]) if start else head
+        items = read(positions[start : min(start + size, rows.stop)]) if start > rows.start else head
         return split_item(transposed(items, start), needs, apart)
 
-    with threads.mapped(chunk, [0, *range(1, len(positions), size)], workers) as chunks:
+    with threads.mapped(chunk, chain(rows[:1], rows[1::size]), workers) as chunks:
         yield from chunks
 
 

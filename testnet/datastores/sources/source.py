@@ -8,6 +8,7 @@ from typing import Any
 import torch
 
 from testnet.core.batch import Batch, Key
+from testnet.core.sharing import Gather, Span
 from testnet.formats.arrays import Levels
 
 SURVEY_OBSERVATIONS = 1024
@@ -38,6 +39,10 @@ class Source(ABC):
     device: torch.device
     count: int | None
     """None until a stream has ended."""
+    span: Span | None = None
+    """The observations that this process reads; None for a stream."""
+    checksum = 0
+    """Of what could differ between ranks that were given different data."""
     resizable = True
     """False if its batches are to reach the network as they are."""
     label_names: tuple[Hashable, ...] | None = None
@@ -62,6 +67,17 @@ class Source(ABC):
     def close(self) -> None:  # noqa: B027
         """Stop whatever reads ahead."""
 
+    def merge(self, gather: Gather) -> None:  # noqa: B027
+        """Learn what the other ranks have read: the names of classes, and what describes the observations."""
+
+    @property
+    def start(self) -> int:
+        return self.span.rows.start if self.span else 0
+
+    @property
+    def own_count(self) -> int | None:
+        return len(self.span.rows) if self.span else self.count
+
     def head(self, count: int) -> Batch:
         """The first observations, which `chunks` will still give."""
         return self._completed(self._head(count))
@@ -72,7 +88,7 @@ class Source(ABC):
 
     def chunks(self, size: int) -> Iterator[Batch]:
         """All the observations in order, once. A source that can choose gives `size` at a time."""
-        return map(self._completed, self._chunks(size))
+        return map(self._completed, () if self.span and self.span.idle else self._chunks(size))
 
     def target_from_input(self, key: Key) -> None:
         self.targets[0] = replace(

@@ -11,6 +11,7 @@ from torch import Tensor
 
 from testnet.core.batch import Batch, Column, Key, joined
 from testnet.core.errors import brief, invalid
+from testnet.core.sharing import Gather, Span
 from testnet.datastores.sources.given import Given, Observations, column, members, read_weights
 from testnet.datastores.sources.items import Parts
 from testnet.datastores.sources.needs import Needs
@@ -26,14 +27,14 @@ class StreamSource(Source):
         self,
         chunks: Generator[Parts, None, None],
         needs: Needs,
-        count: int | None = None,
+        span: Span | None = None,
         targets: Any = None,
         weights: Any = None,
     ) -> None:
-        """`targets` and `weights` are for all `count` observations, and take the place of the chunks' own."""
-        self._parts, self._needs, self.count = chunks, needs, count
+        """`targets` and `weights` are for all the observations, and take the place of the chunks' own."""
+        self._parts, self._needs, self.span, self.count = chunks, needs, span, span.total if span else None
         self._waiting: deque[Batch] = deque()
-        self._position, self.columns = 0, []
+        self._position, self.columns = self.start, []
         try:
             self._start(next(chunks, None), targets, weights)
         except BaseException:
@@ -45,8 +46,8 @@ class StreamSource(Source):
             fix = "A generator can be read only once: pass a new one." if self.count is None else ""
             raise invalid("data", "at least one observation", "none", fix)
         needs = self._needs
-        inputs = read_inputs(first.inputs, needs, stack=True)
-        own = read_targets(first.targets, needs, stack=True) if targets is None else {}
+        inputs = read_inputs(first.inputs, needs, self.start, stack=True)
+        own = read_targets(first.targets, needs, self.start, stack=True) if targets is None else {}
         apart = {} if targets is None else read_targets(members(targets), needs)
         slots = Slots(inputs, own, needs)
         self._input_slots = slots.inputs
@@ -119,7 +120,7 @@ class StreamSource(Source):
     def _next(self) -> Batch | None:
         parts = next(self._parts, None)
         if parts is None:
-            self.count = self._position
+            self.count = self._position if self._needs.share.size == 1 else self.count
             return None
         inputs = read_inputs(parts.inputs, self._needs, self._position, stack=True)
         own = {} if self._apart else read_targets(parts.targets, self._needs, self._position, stack=True)
@@ -127,7 +128,8 @@ class StreamSource(Source):
 
     def _look_ahead(self, count: int, nbytes: float) -> list[Batch]:
         size = sum(each.nbytes for each in self._waiting)
-        while (self._position < 2 or (self._position < count and size < nbytes)) and (batch := self._next()):
+        least, most = self.start + 2, self.start + count
+        while (self._position < least or (self._position < most and size < nbytes)) and (batch := self._next()):
             self._waiting.append(batch)
             size += batch.nbytes
         return list(self._waiting)
@@ -135,7 +137,8 @@ class StreamSource(Source):
     def _head(self, count: int) -> Batch:
         if not self.resizable:
             return self._waiting[0][:count]
-        return joined([each for each in self._look_ahead(count, float("inf")) if each.positions[0] < count])[:count]
+        waiting = self._look_ahead(count, float("inf"))
+        return joined([each for each in waiting if each.positions[0] < self.start + count])[:count]
 
     def _survey(self) -> Batch:
         return joined(self._look_ahead(SURVEY_OBSERVATIONS, SURVEY_BYTES))[:]
@@ -143,6 +146,14 @@ class StreamSource(Source):
     def _chunks(self, size: int) -> Iterator[Batch]:
         while batch := self._waiting.popleft() if self._waiting else self._next():
             yield batch
+
+    def merge(self, gather: Gather) -> None:
+        levels = [slot.field.levels for slot in self._target_slots.values() if slot.field.levels]
+        states = gather((levels, [] if self.span and self.span.idle else self.columns))
+        self.columns = [chunk for _, columns in states for chunk in columns]
+        for theirs, _ in states:
+            for own, other in zip(levels, theirs, strict=True):
+                own.absorb(np.zeros(0, int), other)
 
     def close(self) -> None:
         self._parts.close()

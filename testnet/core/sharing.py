@@ -1,0 +1,51 @@
+"""A rank's part of the data."""
+
+import zlib
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from typing import Any, NamedTuple, TypeAlias
+
+from testnet.core.errors import TestnetError
+
+Gather: TypeAlias = Callable[[Any], list[Any]]
+"""From this rank's value to every rank's, in order. All of them have to call it."""
+
+
+class Span(NamedTuple):
+    rows: range
+    total: int
+    idle: bool = False
+    """Whether nothing is left for this rank. It then has rank 0's rows, only to plan with."""
+
+
+@dataclass(frozen=True)
+class Share:
+    rank: int = 0
+    size: int = 1
+    unit: int = 1
+    """Shares begin at multiples of this, so that mini-batches are those of a single process."""
+    strict: bool = False
+    """Whether they do so even where it leaves them uneven."""
+
+    def of(self, count: int, unit: int | None = None) -> Span:
+        """Consecutive rows, as even in number as may be."""
+        unit = unit or (self.unit if self.strict or count >= 16 * self.size * self.unit else 1)
+        units = -(-count // unit)
+
+        def rows(rank: int) -> range:
+            start, stop = (-(-units * each // self.size) * unit for each in (rank, rank + 1))
+            return range(start, min(stop, count))
+
+        return Span(rows(self.rank) or rows(0), count, not rows(self.rank))
+
+
+def checksum(values: Iterable[Any]) -> int:
+    """By which ranks show that they have the same data."""
+    return zlib.crc32(repr(list(values)).encode())
+
+
+def disagreement(what: str) -> TestnetError:
+    return TestnetError(
+        f"distributed: the ranks differ in {what}. Every rank must pass the same network, options and whole data; "
+        "testnet takes each one's share."
+    )

@@ -1,0 +1,202 @@
+"""What each rank runs under torchrun for test_ranks.py: ``FOLDER own`` or ``FOLDER default``, for the kind of group.
+
+Each check compares a distributed call with the same call in this process alone. It writes down how they went.
+"""
+
+import json
+import os
+import sys
+import time
+import traceback
+import warnings
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+import torch.distributed as dist
+import torcheval.metrics
+import torchmetrics
+from torch import nn
+from torch.utils.data import DataLoader, Dataset, DistributedSampler, SubsetRandomSampler, TensorDataset
+
+from testnet import Evaluation, Network, TestnetError, evaluate, minibatchpredict, testnet
+from testnet.metrics import Metric
+from tests.helpers import Lambda, one_hot_scores
+
+FOLDER, RANK, SIZE = Path(sys.argv[1]), int(os.environ["RANK"]), int(os.environ["WORLD_SIZE"])
+CLASSES = ["accuracy", "fscore", "auc", "average-precision", "crossentropy", "ece"]
+torch.manual_seed(0)
+NET, X, Y = nn.Linear(4, 3), torch.randn(701, 4), torch.randint(3, (701,))
+
+
+def same(*arguments, **options):
+    np.testing.assert_allclose(testnet(*arguments, distributed=True, **options), testnet(*arguments, **options), 1e-6)
+
+
+class Items(Dataset):
+    def __init__(self, x, y):
+        self.x, self.y, self.read = x, y, []
+
+    def __len__(self):
+        return len(self.y)
+
+    def __getitem__(self, at):
+        self.read.append(at)
+        return self.x[at], self.y[at]
+
+
+def check_arrays():
+    same(NET, X, Y, CLASSES, weights=np.arange(701) % 3)
+    same(NET, X.T.numpy(), X[:, :3] + 5, ["rmse", "rsquared", "max-error"], input_data_formats="CB")
+    same(NET, pd.DataFrame(X.numpy()).assign(y=np.array(list("abc"))[Y.sort().values]), CLASSES)
+    torch.testing.assert_close(minibatchpredict(NET, X, distributed=True), NET(X).detach())
+
+
+def check_case_5():
+    outputs, labels = one_hot_scores([1, 1, 0, 1, 0], 2), torch.tensor([0, 1, 0, 1, 0])
+    assert testnet(nn.Identity(), outputs, labels, "accuracy", distributed=True) == 80
+    data = TensorDataset(outputs, labels)
+    loader = DataLoader(data, 2, sampler=DistributedSampler(data, SIZE, RANK))
+    assert testnet(nn.Identity(), loader, "accuracy", distributed=True) == 80
+
+
+def check_case_7():
+    if dist.is_initialized():
+        net = nn.parallel.DistributedDataParallel(nn.Sequential(nn.BatchNorm1d(4), NET))
+        net(X).sum().backward()
+        if RANK == 0:
+            assert testnet(net, X, Y, "accuracy") == testnet(net.module, X, Y, "accuracy")
+        same(net, X, Y, CLASSES)
+
+
+def check_case_8():
+    for count in (1, 2, 5):
+        same(NET, X[:count], Y[:count], ["accuracy", "crossentropy", nn.CrossEntropyLoss()], mini_batch_size=2)
+        same(NET, Items(X[:count], Y[:count]), ["accuracy", "crossentropy"])
+        assert len(evaluate(NET, Items(X[:count], Y[:count]), distributed=True)) == count
+        assert minibatchpredict(NET, X[:count], distributed=True).shape == (count, 3)
+
+
+def check_ranks_agree_on_what_only_one_sees():
+    probabilities = NET(X).softmax(1).detach()
+    identity, one_hot = Lambda(lambda _, x: x * 1), torch.eye(3)[Y]
+    same(identity, probabilities.index_fill(0, torch.tensor(700), 2), Y, CLASSES)
+    same(identity, probabilities, Y, CLASSES)
+    same(NET, X, one_hot.index_fill(0, torch.tensor(700), 1), ["accuracy", "auc"])
+    same(NET, Items(X, np.array(list("cba"))[Y.sort().values].tolist()), CLASSES)
+    same(NET, X, Y.masked_fill(torch.arange(701) < 600, -100), [*CLASSES, nn.CrossEntropyLoss()])
+    assert evaluate(NET, X, one_hot.index_fill(0, torch.tensor(700), 7), distributed=True).task == "regression"
+
+
+def check_sequences():
+    lengths, rnn, head = (
+        torch.randint(1, 12, (300,)).sort().values.tolist(),
+        nn.GRU(4, 5, batch_first=True),
+        nn.Linear(5, 3),
+    )
+    net = Lambda(lambda self, x: self.head(self.rnn(x)[0]), rnn=rnn, head=head)
+    x, y = [torch.randn(n, 4) for n in lengths], [torch.randint(3, (n,)) for n in lengths]
+    same(net, x, y, [*CLASSES, lambda y, t: y.square().mean().sqrt()])
+    last = Lambda(lambda self, x: self.head(self.rnn(x)[0][:, -1]), rnn=rnn, head=head)
+    same(last, x, Y[:300], CLASSES, sequence_length="longest", mini_batch_size=32)
+    torch.testing.assert_close(minibatchpredict(net, x, distributed=True), minibatchpredict(net, x))
+
+
+def check_loaders():
+    data = Items(X, Y)
+    assert testnet(NET, data, "accuracy", distributed=True) == testnet(NET, X, Y, "accuracy")
+    assert len(set(data.read)) == len(data.read) and abs(len(data.read) - 701 / SIZE) < 1
+    same(NET, DataLoader(data, 32, shuffle=True, drop_last=True, num_workers=1), CLASSES)
+    same(NET, DataLoader(data, 50, collate_fn=lambda items: torch.utils.data.default_collate(items)), CLASSES)
+    same(NET, DataLoader(data, 8, sampler=SubsetRandomSampler(range(0, 701, 2))), CLASSES)
+    same(NET, DataLoader(data, batch_sampler=[range(0, 9), range(9, 400), range(400, 410)], num_workers=1), CLASSES)
+    same(NET, torch.utils.data.Subset(TensorDataset(X), range(700, 0, -2)), Y[:350], CLASSES)
+
+
+def check_images():
+    net = Network(nn.Sequential(nn.Conv2d(3, 2, 8), nn.Flatten()))
+    same(net, FOLDER / "images", ["accuracy", "auc"])
+    ours, alone = (evaluate(net, FOLDER / "images", distributed=each) for each in (True, False))
+    pd.testing.assert_frame_equal(ours.observations, alone.observations, atol=1e-6)
+    assert ours.to_html().count("image/png") == alone.to_html().count("image/png") == 24
+
+
+def check_custom_metrics():
+    class Median(Metric):
+        def reset(self):
+            self.values, self.pick = [], lambda y: y[:, 0].tolist()
+
+        def update(self, y, t):
+            self.values += self.pick(y)
+
+        def aggregate(self, other):
+            self.values += other.values
+
+        def evaluate(self):
+            return np.median(self.values) + self.values[200]
+
+    libraries = [torchmetrics.AUROC("multiclass", num_classes=3), torchmetrics.F1Score("multiclass", num_classes=3)]
+    same(NET, X, Y, [lambda y, t: y.max(), Median(), torcheval.metrics.MulticlassAccuracy(), *libraries])
+    same(nn.Linear(4, 1), X, X[:, :1], [torchmetrics.PearsonCorrCoef(), torchmetrics.R2Score()])
+
+
+def check_evaluate():
+    items = [{"x": x, "label": y, "site": f"s{at % 4}"} for at, (x, y) in enumerate(zip(X, Y, strict=True))]
+    for keep_scores in (True, 6000):
+        options = {"metadata": ["site"], "keep_scores": keep_scores}
+        ours, alone = (evaluate(NET, DataLoader(items), distributed=each, **options) for each in (True, False))
+        pd.testing.assert_frame_equal(ours.observations, alone.observations, atol=1e-6)
+        pd.testing.assert_frame_equal(*(each.metrics(by="site", interval=0.9) for each in (ours, alone)), atol=1e-6)
+    ours.save(path := FOLDER / f"from-{RANK}.testnet")
+    assert len(Evaluation.load(path)) == 701 if RANK == 0 else not path.exists()
+
+
+def check_one_rank_fails():
+    def forward(_, x):
+        if RANK == 1 and x[0, 0] > 10_020:
+            raise KeyError("boom")
+        time.sleep(0.01)
+        return x
+
+    began, count = time.monotonic(), 10_000 * SIZE
+    with pytest.raises(KeyError if RANK == 1 else RuntimeError) as caught:
+        testnet(
+            Lambda(forward),
+            np.arange(count, dtype="f")[:, None],
+            np.ones(count),
+            "mae",
+            mini_batch_size=2,
+            distributed=True,
+        )
+    assert caught.match("rank 1 failed") and caught.match("boom") and time.monotonic() - began < 15
+    with pytest.raises(TestnetError, match=f"rank {SIZE - 1} failed.*NaN for observation 700"):
+        testnet(NET, X.index_fill(0, torch.tensor(700), torch.nan), Y, "accuracy", distributed=True)
+    with pytest.raises(TestnetError, match=r"rank 1 failed.*does not exist"):
+        testnet(NET, "gone.csv" if RANK == 1 else TensorDataset(X, Y), "accuracy", distributed=True)
+    same(NET, X, Y, "accuracy")
+
+
+def check_what_is_refused():
+    for data, labels in ((X[RANK : 600 + RANK], Y[:600]), (X[RANK:], Y[RANK:])):
+        with pytest.raises(TestnetError, match="ranks differ in their data"):
+            testnet(NET, data, labels, "accuracy", distributed=True)
+    with pytest.raises(TestnetError, match="got a stream"):
+        testnet(NET, iter([(X, Y)]), "accuracy", distributed=True)
+
+
+if __name__ == "__main__":
+    warnings.simplefilter("ignore")
+    if sys.argv[2] == "default":
+        dist.init_process_group("gloo")
+    outcomes = {}
+    for name, check in [(name, check) for name, check in globals().items() if name.startswith("check_")]:
+        try:
+            outcomes[name] = check()
+        except BaseException:
+            outcomes[name] = traceback.format_exc()
+    (FOLDER / f"{RANK}.json").write_text(json.dumps(outcomes))
+    assert dist.is_initialized() == (sys.argv[2] == "default")
+    if dist.is_initialized():
+        dist.destroy_process_group()
