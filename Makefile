@@ -18,7 +18,7 @@ test: $(DEV)
 	$(PYTHON) -m pytest -q
 
 bench: $(BENCH)
-	$(PYTHON) -m benchmarks $(ARGS)
+	$(PYTHON) -m $(if $(DEVICE),benchmarks.device $(DEVICE),benchmarks) $(ARGS)
 
 .venv/.dev: pyproject.toml
 	python3 -m venv .venv

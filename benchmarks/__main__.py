@@ -6,12 +6,12 @@ import statistics
 import sys
 from concurrent.futures import ProcessPoolExecutor
 
-from benchmarks import analyses, classifier, commands, overheads, simulations
+from benchmarks import analyses, classifier, commands, overheads, scaling, simulations
 from benchmarks.harness import measure
 from benchmarks.rows import ROWS
 
 TUNED_MEAN = 1.6
-CHECKS = overheads.CHECKS | analyses.CHECKS | classifier.CHECKS | commands.CHECKS | simulations.CHECKS
+CHECKS = overheads.CHECKS | analyses.CHECKS | classifier.CHECKS | commands.CHECKS | scaling.CHECKS | simulations.CHECKS
 
 
 def main():

@@ -11,6 +11,13 @@ def seeded():
     torch.manual_seed(0)
 
 
+@pytest.fixture(autouse=True)
+def on_the_cpu(request, monkeypatch):
+    """Only tests that are marked `cuda` find a GPU."""
+    if torch.accelerator.is_available() and not request.node.get_closest_marker("cuda"):
+        monkeypatch.setattr(torch.accelerator, "current_accelerator", lambda check_available=False: None)
+
+
 @pytest.fixture
 def plans(caplog):
     """A function that gives the plan of the latest call."""

@@ -76,7 +76,8 @@ def pytest_configure():
 
 @pytest.fixture(autouse=True)
 def simulation(monkeypatch):
-    empty = torch.empty
+    empty, tensor = torch.empty, torch.tensor
+    monkeypatch.setattr(torch, "tensor", lambda data, device=None, **options: tensor(data, **options).to(device))
     monkeypatch.setattr(torch, "empty", lambda *size, pin_memory=False, **options: empty(*size, **options))
     with Simulation() as simulation:
         yield simulation

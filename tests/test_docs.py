@@ -1,6 +1,6 @@
 """The examples of each page run in order, and print what their `# →` comments say.
 
-A block whose first line is a file's name becomes that file, and lines that start with `testnet` run the command.
+A block whose first line is a file's name becomes that file, and lines that start with `testnet` or `torchrun` run.
 """
 
 import re
@@ -37,6 +37,8 @@ def test_page(page, capsys, monkeypatch, tmp_path):
                 scope[test]()
         for line in re.findall(r"^testnet (.*)", block, re.MULTILINE) if language == "sh" else ():
             assert main(shlex.split(line, comments=True)) == 0, line
+        for line in re.findall(r"^torchrun (.*)", block, re.MULTILINE):
+            subprocess.run([sys.executable, "-m", "torch.distributed.run", *line.split()], check=True, timeout=120)
         printed = capsys.readouterr().out.splitlines()
         assert [line for line in re.findall(r"# → (.*)", block) if line not in printed] == []
 

@@ -205,7 +205,8 @@ def test_within_lightnings_hooks():
     assert model.values[-1] == pytest.approx(nn.functional.cross_entropy(model.eval()(X), Y).item())
 
 
-def test_many_calls_leave_no_threads_files_or_objects(always_tuned):
+def test_many_calls_leave_no_threads_files_or_objects(always_tuned, caplog):
+    caplog.set_level("WARNING", "testnet")  # pytest would keep the records
     net = models.mlp(4, 8, 3)
 
     def counts(calls):

@@ -38,9 +38,9 @@ class Job:
 
     @property
     def largest_batch(self) -> int:
-        return min(
-            filter(None, (self.options.mini_batch_size, self.traits.largest_batch, self.fits_memory)), default=MANY
-        )
+        # MATLAB's mini-batches decide the padding, so they keep their size, and are split once they are padded.
+        fits = self.fits_memory if self.options.sequence_length == "exact" else None
+        return min(filter(None, (self.options.mini_batch_size, self.traits.largest_batch, fits)), default=MANY)
 
 
 @dataclass(frozen=True)

@@ -67,10 +67,11 @@ class _Planner:
     def prepare(self, survey: Batch, in_order: bool) -> Prepared:
         probe, trial = self._probe, self._trial
         batch = probe.samples.together or self._first_batch()
+        batch = batch[: self._job.fits_memory] if self._job.fits_memory else batch
         try:
             return self._prepare(batch, survey, in_order)
         except torch.OutOfMemoryError:
-            if len(batch) <= trial.caller.smallest or self._pads_as_matlab:
+            if len(batch) <= trial.caller.smallest:
                 raise
         # Outside the handler, whose traceback holds the failed call's activations.
         job = replace(self._job, fits_memory=len(batch) // 2)

@@ -33,6 +33,8 @@ class Copies:
         homes = [each.device for each in [each for each in tensors if isinstance(each, nn.Parameter)] or tensors]
         # What a plain function holds cannot all be found, so it stays where it is.
         movable = isinstance(network.module, nn.Module) and not any(map(environment.is_quantized, self._unused.modules))
+        needs_float64 = own_dtype == torch.float64 and options.compute_precision == "auto"
+        movable &= not (needs_float64 and torch.backends.mps.is_available())
         self.device = environment.choose_device(
             options.execution_environment, homes or [data_device], movable, options.distributed
         )

@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Callable, Generator, Iterable, Iterator
 from dataclasses import dataclass
 from itertools import islice
+from multiprocessing import connection
 from typing import Any
 
 import torch
@@ -102,6 +103,12 @@ def twin_loader(
     iterator = iter(_twin(loader, batches, collate))
     try:
         yield from iterator
+    except (OSError, EOFError) as error:
+        # A worker that dies with a batch on its way shows first as a broken connection.
+        sentinels = [worker.sentinel for worker in getattr(iterator, "_workers", ())]
+        if sentinels and connection.wait(sentinels, 1):
+            raise RuntimeError("A DataLoader worker exited unexpectedly. It may have run out of memory.") from error
+        raise
     finally:
         getattr(iterator, "_shutdown_workers", lambda: None)()
 
