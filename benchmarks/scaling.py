@@ -50,7 +50,9 @@ def peak(call):
 
 
 def apart(function, *arguments):
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
+    context = multiprocessing.get_context("forkserver")
+    context.set_forkserver_preload([__name__])
+    with ProcessPoolExecutor(1, context) as process:
         return process.submit(function, *arguments).result()
 
 
@@ -113,10 +115,13 @@ SOURCES = {
         lambda count, _: ([np.ones((5 + at % 9, 32), "f") for at in range(count)], np.arange(count) % 10),
     ),
     "Dataset": (30_000, lambda count, _: [Generated(count)]),
-    "DataLoader with a worker": (30_000, lambda count, _: [data.DataLoader(Generated(count), 512, num_workers=1)]),
+    "DataLoader with a worker": (
+        30_000,
+        lambda count, _: [data.DataLoader(Generated(count), 512, num_workers=1, multiprocessing_context="fork")],
+    ),
     "IterableDataset": (30_000, lambda count, _: [Stream(count)]),
     "TabularTextDatastore": (100_000, _text),
-    "image folder": (2000, _images),
+    "image folder": (5000, _images),
 }
 
 
@@ -133,7 +138,7 @@ def _measured(name, scale):
         given = anonymous_megabytes() - before
         calls = {"plain": partial(testnet, net, *arguments, STREAMING), "auc": partial(testnet, net, *arguments, "auc")}
         memory = peak(calls["plain"]) - given
-        times = interleaved(calls, 4, 2, 9)
+        times = interleaved(calls, 2, 1, 9)
         return np.array([times["plain"], times["auc"], memory])
 
 

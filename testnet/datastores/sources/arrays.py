@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 import torch
 
-from testnet.core.batch import Batch
+from testnet.core.batch import Batch, joined
 from testnet.core.errors import invalid
 from testnet.core.sharing import Span, checksum
 from testnet.datastores.sources.given import column, read_weights
@@ -48,15 +48,15 @@ class ArraySource(Source):
         lead = next(iter(self._inputs.values()))
         self.device = torch.device(lead[0].device if isinstance(lead, list) else lead.device)
 
-    def _read(self, start: int, stop: int) -> Batch:
+    def _read(self, start: int, stop: int, step: int = 1) -> Batch:
         """Counted from the start of this process's share."""
-        rows = self.span.rows[start:stop]
-        span = slice(rows.start, rows.stop)
+        rows = self.span.rows[start:stop:step]
+        span = slice(rows.start, rows.stop, step)
         return Batch(
             inputs={key: column(each, span) for key, each in self._inputs.items()},
             targets={key: column(each, span) for key, each in self._targets.items()},
             weights=None if self._weights is None else self._weights[span].double(),
-            positions=torch.arange(span.start, span.stop, device="cpu"),
+            positions=torch.arange(span.start, span.stop, step, device="cpu"),
         )
 
     def _head(self, count: int) -> Batch:
@@ -67,7 +67,8 @@ class ArraySource(Source):
         if len(arrays) < len(self._inputs) + len(self._targets) and all(each.ndim == 1 for each in arrays):
             # From all over the lists, which may be sorted.
             count = len(self.span.rows)
-            return self._read(0, count)[[*range(min(2, count)), *range(2, count, math.ceil(count / _LIST_SAMPLE))]]
+            rest = [self._read(2, count, math.ceil(count / _LIST_SAMPLE))] if count > 2 else []
+            return joined([self._read(0, 2), *rest])
         size = sum(math.prod(each.shape[1:]) * each.itemsize for each in arrays)
         return self._read(0, min(SURVEY_OBSERVATIONS, max(2, SURVEY_BYTES // size)))
 

@@ -26,6 +26,14 @@ class Listed:
     values: Any
 
 
+class _Cells(list[Any]):
+    """Arrays that become tensors only as they are read: a tensor for each of them would take 500 bytes."""
+
+    def __getitem__(self, index: Any) -> Any:
+        found = super().__getitem__(index)
+        return list(map(as_tensor, found)) if isinstance(index, slice) else as_tensor(found)
+
+
 def members(value: Any) -> dict[Key, Any]:
     """The inputs or targets in `value`: a dict's by name, a tuple's by position, or else itself."""
     if isinstance(value, Mapping):
@@ -59,7 +67,8 @@ class Given:
     @property
     def dtype(self) -> torch.dtype:
         if isinstance(self.values, list):
-            return functools.reduce(torch.promote_types, {each.dtype for each in self.values})
+            kinds = {each.dtype: each for each in self.values}.values()
+            return functools.reduce(torch.promote_types, (as_tensor(each).dtype for each in kinds))
         return as_tensor(self.values[:0]).dtype
 
     def count(self, letters: str) -> int:
@@ -101,7 +110,7 @@ def read_given(value: Any, letters: str | None, argument: str, start: int = 0, s
     values: Observations
     if cells:
         values, levels = _read_cells(value, argument, start)
-        values = stacked(values) if stack else values
+        values = stacked(values[:]) if stack else values
     else:
         values, levels = _read_array(value.extractdata() if isinstance(value, dlarray) else value, argument)
     given = Given(values, levels, None, listed or cells)
@@ -132,13 +141,14 @@ def _read_array(value: Any, argument: str) -> tuple[Array, Levels | None]:
 
 
 def _read_cells(cells: list[Any], argument: str, start: int) -> tuple[list[Tensor], Levels | None]:
-    tensors: list[Tensor] = []
+    tensors, axes = _Cells(), None
     levels: Levels | None = None
     for position, cell in enumerate(cells, start):
         own = None
-        if type(cell) is np.ndarray and cell.dtype.kind in "biufc":
-            cell = as_tensor(cell)
-        elif type(cell) is not Tensor or cell.requires_grad:
+        is_plain = (
+            cell.dtype.kind in "biufc" if type(cell) is np.ndarray else type(cell) is Tensor and not cell.requires_grad
+        )
+        if not is_plain:
             cell, own = as_array(cell.extractdata() if isinstance(cell, dlarray) else cell, argument)
             if own is not None:
                 levels = levels or Levels(own.names, own.declared)
@@ -146,15 +156,14 @@ def _read_cells(cells: list[Any], argument: str, start: int) -> tuple[list[Tenso
             elif levels is not None and np.isnan(cell).all():
                 cell, own = np.full(cell.shape, MISSING), levels
             cell = as_tensor(cell)
-        if not cell.numel():
+        if 0 in cell.shape:
             raise invalid(
                 argument, "at least one element in each observation", f"shape {tuple(cell.shape)}", at=position
             )
-        if tensors and (cell.ndim != tensors[0].ndim or (own is None) != (levels is None)):
+        axes = cell.ndim if axes is None else axes
+        if position > start and (cell.ndim != axes or (own is None) != (levels is None)):
             got = f"{'numbers' if own is None else 'names'} of shape {tuple(cell.shape)}"
-            raise invalid(
-                argument, f"the kind and the {tensors[0].ndim} axes of the first observation", got, at=position
-            )
+            raise invalid(argument, f"the kind and the {axes} axes of the first observation", got, at=position)
         tensors.append(cell)
     return tensors, levels
 

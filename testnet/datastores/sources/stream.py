@@ -96,7 +96,7 @@ class StreamSource(Source):
             got = "numbers" if own is None else f"names such as {brief(own.names[0])}"
             raise invalid(argument, "values of the same kind as in the first batch", got, at=self._position)
         if isinstance(observations, list):
-            return [torch.as_tensor(levels.absorb(each.numpy(), own)) for each in observations]
+            return [torch.as_tensor(levels.absorb(np.asarray(each), own)) for each in observations]
         return levels.absorb(np.asarray(observations), own)
 
     def _batch(self, parts: Parts, inputs: dict[Key, Given], targets: dict[Key, Given]) -> Batch:
