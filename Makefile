@@ -15,7 +15,7 @@ test: $(DEV)
 	$(PYTHON) -m ruff format --check .
 	$(PYTHON) -m mypy
 	$(PYTHON) -c "from importlinter.cli import lint_imports_command as main; main()"
-	$(PYTHON) -m pytest -q
+	OMP_WAIT_POLICY=passive $(PYTHON) -m pytest -q --numprocesses=2 --dist=loadfile --durations=10
 
 bench: $(BENCH)
 	$(PYTHON) -m $(if $(DEVICE),benchmarks.device $(DEVICE),benchmarks) $(ARGS)

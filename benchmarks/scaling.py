@@ -158,8 +158,8 @@ def _large_memmap():
         return peak(call)
 
 
-def _large_vocabulary():
-    net, tokens = nn.Sequential(nn.Embedding(50_000, 8), nn.Linear(8, 50_000)), torch.randint(50_000, (2000, 501))
+def _large_vocabulary(sequences=2000):
+    net, tokens = nn.Sequential(nn.Embedding(50_000, 8), nn.Linear(8, 50_000)), torch.randint(50_000, (sequences, 501))
     return peak(partial(testnet, Network(net, shift_targets=True), tokens, "perplexity"))
 
 
@@ -185,31 +185,29 @@ def leaks():
 
 
 def ranks():
-    def launch(count):
-        line = [
-            sys.executable,
-            "-m",
-            "torch.distributed.run",
-            "--standalone",
-            f"--nproc-per-node={count}",
-            "-m",
-            __name__,
-        ]
-        return float(
-            subprocess.check_output(line, env=os.environ | {"OMP_NUM_THREADS": "1"}, stderr=subprocess.DEVNULL)
-        )
+    line = [sys.executable, "-m", "torch.distributed.run", "--standalone", "--nproc-per-node=2", "-m", __name__]
+    printed = subprocess.check_output(line, env=os.environ | {"OMP_NUM_THREADS": "1"}, stderr=subprocess.DEVNULL)
+    one, two, halves = map(float, printed.split())
+    text = f"ResNet-20: one rank of one thread {one:.2f} s, and two {one / two:.2f}× faster (at least 1.7×)"
+    return f"{text}; two unconnected halves {one / halves:.2f}×", one >= 1.7 * two
 
-    one, two = np.median([[launch(1), launch(2)] for _ in range(3)], axis=0)
-    return (
-        f"ResNet-20: one rank of one thread {one:.2f} s, and two {one / two:.2f}× faster (at least 1.7×)",
-        one >= 1.7 * two,
-    )
+
+def _time_ranks():
+    torch.distributed.init_process_group("gloo")
+    (net, x, labels), rank = models.cifar10(), torch.distributed.get_rank()
+    test = partial(testnet, net, metrics=STREAMING, execution_environment="cpu")
+    calls = [
+        lambda: rank or test(x, labels),
+        lambda: test(x, labels, distributed=True),
+        lambda: test(x.chunk(2)[rank], labels.chunk(2)[rank]),
+    ]
+    times = [[seconds(lambda call=call: (call(), torch.distributed.barrier())) for call in calls] for _ in range(3)]
+    if not rank:
+        print(*np.median(times, axis=0))
+    torch.distributed.destroy_process_group()
 
 
 CHECKS = {"growth": growth, "large": large, "leaks": leaks, "ranks": ranks}
 
 if __name__ == "__main__":
-    call = partial(testnet, *models.cifar10(), STREAMING, distributed=True, execution_environment="cpu")
-    times = [seconds(call) for _ in range(3)]
-    if os.environ["RANK"] == "0":
-        print(np.mean(times[1:]))
+    _time_ranks()

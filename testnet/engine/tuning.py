@@ -16,6 +16,7 @@ from testnet.networks.acceleration.uses import memory_order_hazard
 _FEWEST_CALLS = 4
 _AMPLE_CALLS = 32
 _FEWEST_MULTIPLICATIONS_PER_LAYER = 5e7
+_MOST_WAITING_BYTES = 16 << 20
 _MOST_WEIGHTS = 1 << 29
 """The kernels hold a second copy of the weights."""
 
@@ -64,6 +65,8 @@ def choose_tuning(trial: Trial, copies: Copies, work: Workload, options: Options
     kernels.keep_freed_memory(4 * size * cost.largest_bytes)
     if reason := _why_not_kernels(trial, copies, cost, count, size):
         return Tuning(sized(cores), "none", reason)
+    if size * cost.output_bytes > _MOST_WAITING_BYTES:
+        cores = 1  # calls on several threads run ahead, and their outputs wait
     workers = cores if count >= _FEWEST_CALLS * size * cores and threads.can_split() else 1
     reason = "its inputs differ in shape" if work.varied else why_not_replay(trial, trial.seen)
     if not reason:

@@ -22,6 +22,7 @@ class Cost:
     """What one observation costs."""
 
     largest_bytes: int
+    output_bytes: int
     multiplications: int
     """Those of convolutions, linear and recurrent layers."""
     weights: int
@@ -43,6 +44,7 @@ class Cost:
         others = sum(step.results[0].shape.numel() * step.reads[1].shape[1:].numel() for step in layers)
         return cls(
             largest_bytes=max(1, *(value.nbytes for value in (*varying, *tape.outputs.values()))),
+            output_bytes=sum(value.nbytes for value in tape.outputs.values()),
             multiplications=others + stepwise,
             weights=sum(step.reads[1].shape.numel() for step in layers) + sum(matrices),
             layers=len(layers) + len(recurrent),
