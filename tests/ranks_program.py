@@ -188,8 +188,12 @@ def check_what_is_refused():
 
 if __name__ == "__main__":
     warnings.simplefilter("ignore")
-    if sys.argv[2] == "default":
-        dist.init_process_group("gloo")
+    if sys.argv[2] == "nccl":
+        # As if on a machine each, so that they may share one GPU.
+        os.environ.update(NCCL_HOSTID=str(RANK), NCCL_SOCKET_IFNAME="lo")
+        torch.backends.cudnn.allow_tf32 = False
+    if sys.argv[2] != "none":
+        dist.init_process_group(sys.argv[2])
     outcomes = {}
     for name, check in [(name, check) for name, check in globals().items() if name.startswith("check_")]:
         try:
@@ -197,6 +201,6 @@ if __name__ == "__main__":
         except BaseException:
             outcomes[name] = traceback.format_exc()
     (FOLDER / f"{RANK}.json").write_text(json.dumps(outcomes))
-    assert dist.is_initialized() == (sys.argv[2] == "default")
+    assert dist.is_initialized() == (sys.argv[2] != "none")
     if dist.is_initialized():
         dist.destroy_process_group()

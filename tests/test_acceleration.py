@@ -37,9 +37,12 @@ def graph(function):
     return Lambda(function, **parts)
 
 
-def check(net, plans, method, x=None, size=4):
+anywhere = pytest.mark.parametrize("on", ["cpu", pytest.param("cuda", marks=pytest.mark.cuda)])
+
+
+def check(net, plans, method, x=None, size=4, on="cpu"):
     x = torch.randn(43, 4, 6, 6) if x is None else x
-    outputs = minibatchpredict(net, x, mini_batch_size=size, execution_environment="cpu")
+    outputs = minibatchpredict(net, x, mini_batch_size=size, execution_environment=on, compute_precision="float32")
     assert plans().tuning.acceleration == method, plans()
     expected = eager(net, x)
     torch.testing.assert_close(
@@ -72,7 +75,7 @@ def shortcut_used_again(s, x):
 
 
 def fills_a_new_tensor(s, x):
-    out = torch.zeros(len(x), 8, 6, 6)
+    out = torch.zeros(len(x), 8, 6, 6, device=x.device)
     out[:, :4] += s.a(x)
     out[:, 4:] = s.b(x)
     return out
@@ -94,7 +97,7 @@ class ShiftedNorm(nn.BatchNorm2d):
         lambda s, x: s.m(F.relu(s.a(x))),
         lambda s, x: torch.add(s.a(x), x, alpha=3),
         lambda s, x: s.a(x) + x.mean((2, 3), keepdim=True),
-        lambda s, x: s.a((x - OFFSET) / 2),
+        lambda s, x: s.a((x - OFFSET.to(x.device)) / 2),
         lambda s, x: F.conv2d(x, s.a.weight - s.a.weight.mean(), s.m.weight.repeat(2)[::2], padding="same"),
         lambda s, x: F.conv2d(x, s.b.weight.expand(4, 4, 2, 2), padding="same"),
         lambda s, x: F.max_pool2d(s.a(x), 2, ceil_mode=True, dilation=2),
@@ -109,8 +112,9 @@ class ShiftedNorm(nn.BatchNorm2d):
     ],
 )
 @pytest.mark.filterwarnings("ignore:Using padding='same'")
-def test_graphs_that_are_easy_to_fuse_wrongly(forward, plans):
-    check(graph(forward), plans, "replay")
+@anywhere
+def test_graphs_that_are_easy_to_fuse_wrongly(forward, plans, on):
+    check(graph(forward), plans, "replay", on=on)
 
 
 def test_a_batch_norm_subclass(plans):
@@ -143,16 +147,30 @@ def test_activations(activation, plans):
     "options",
     [{}, {"stride": 2, "padding": 1}, {"groups": 4, "dilation": 2}, {"padding": 1, "padding_mode": "reflect"}],
 )
-def test_convolutions(axes, options, plans):
+@anywhere
+def test_convolutions(axes, options, plans, on):
     conv, batch_norm, pool = (getattr(nn, f"{name}{axes}d") for name in ("Conv", "BatchNorm", "MaxPool"))
     net = nn.Sequential(conv(4, 8, 3, **options), norm(batch_norm, 8), nn.ReLU(), pool(3, 2, 1), conv(8, 1, 1))
-    check(net, plans, "replay", torch.randn(19, 4, *[7, 8, 9][:axes]))
+    check(net, plans, "replay", torch.randn(19, 4, *[7, 8, 9][:axes]), on=on)
 
 
 @pytest.mark.parametrize("name", ["resnet18", "mobilenet_v3_small", "shufflenet_v2_x0_5", "squeezenet1_1"])
-def test_torchvision_families(name, plans):
+@anywhere
+def test_torchvision_families(name, plans, on):
     x = torch.randn(17, 3, 64, 64)
-    check(models.with_statistics(torchvision.models.get_model(name), x), plans, "replay", x)
+    check(models.with_statistics(torchvision.models.get_model(name), x), plans, "replay", x, on=on)
+
+
+@pytest.mark.cuda
+@pytest.mark.parametrize("way", ["autocast", "weights"])
+@pytest.mark.parametrize("dtype", ["float16", "bfloat16"])
+def test_half_precision_on_a_gpu(way, dtype, plans):
+    x = torch.randn(200, 3, 32, 32)
+    net = models.with_statistics(models.ResNet20(), x)
+    expected, options = eager(net, x), {"compute_precision": dtype} if way == "autocast" else {}
+    outputs = minibatchpredict(net if options else net.to(getattr(torch, dtype)), x, mini_batch_size=16, **options)
+    assert plans().tuning.acceleration == "replay" and outputs.dtype == getattr(torch, dtype)
+    torch.testing.assert_close(outputs.float(), expected, rtol=0, atol=0.05 * float(expected.abs().max()))
 
 
 def test_a_transformer_with_padding(plans):
@@ -214,14 +232,15 @@ def test_vmap(plans):
     check(graph(lambda s, x: s.b(torch.vmap(lambda row: row * row.sum())(x))), plans, "routing")
 
 
-def test_shapes_that_depend_on_the_data(plans):
+@anywhere
+def test_shapes_that_depend_on_the_data(plans, on):
     def forward(s, x):
         y, rows = s.a(x), (x[:, 0, 0, 0] > 0).nonzero()[:, 0]
         for at in range(len(rows)):
             y[rows[at]] *= 2
         return y
 
-    check(graph(forward), plans, "replay")
+    check(graph(forward), plans, "replay", on=on)
 
 
 def test_a_write_through_a_view_runs_eager(plans):
@@ -236,10 +255,11 @@ def test_a_write_through_a_view_runs_eager(plans):
 
 
 @pytest.mark.parametrize("source", ["input", "inside"])
-def test_a_fused_relu_does_not_hide_nan(source, plans):
+@anywhere
+def test_a_fused_relu_does_not_hide_nan(source, plans, on):
     net, x = graph(lambda s, x: F.relu(s.b(F.relu(s.a(x.sqrt()))))), torch.rand(43, 4, 6, 6)
     x[30, 0, 0, 0] = math.nan if source == "input" else -1
-    check(net, plans, "replay", x)
+    check(net, plans, "replay", x, on=on)
     with pytest.raises(TestnetError, match="NaN for observation 30"):
         testnet(net, x, torch.zeros_like(x), "mse", mini_batch_size=4)
 

@@ -19,21 +19,25 @@ ROOT = Path(__file__).parents[1]
 CHECKS = re.findall(r"^def (check_\w+)", (ROOT / "tests/ranks_program.py").read_text(), re.MULTILINE)
 
 
-def torchrun(ranks, *line, cwd=ROOT):
+def torchrun(ranks, *line, cwd=ROOT, gpus=False):
     launch = [sys.executable, "-m", "torch.distributed.run", "--standalone", "--local-addr=127.0.0.1"]
-    options = {"capture_output": True, "text": True, "timeout": 200, "env": os.environ | {"CUDA_VISIBLE_DEVICES": ""}}
+    variables = os.environ | ({} if gpus else {"CUDA_VISIBLE_DEVICES": ""})
+    options = {"capture_output": True, "text": True, "timeout": 200, "env": variables}
     result = subprocess.run([*launch, f"--nproc-per-node={ranks}", *map(str, line)], cwd=cwd, **options)
     assert result.returncode == 0, result.stderr[-4000:]
     return result
 
 
-@pytest.fixture(scope="module", params=[(2, "default"), (3, "own")], ids=["2 ranks", "3 ranks without a group"])
+GROUPS = [(2, "gloo"), (3, "none"), pytest.param((2, "nccl"), marks=pytest.mark.cuda)]
+
+
+@pytest.fixture(scope="module", params=GROUPS, ids=str)
 def outcomes(request, tmp_path_factory):
     (ranks, group), folder, rng = request.param, tmp_path_factory.mktemp("ranks"), np.random.default_rng(0)
     for at in range(41):
         (own := folder / "images" / "ab"[at % 2]).mkdir(parents=True, exist_ok=True)
         Image.fromarray(rng.integers(256, size=(8, 8, 3), dtype=np.uint8)).save(own / f"{at}.png")
-    torchrun(ranks, "-m", "tests.ranks_program", folder, group)
+    torchrun(ranks, "-m", "tests.ranks_program", folder, group, gpus=group == "nccl")
     return [json.loads((folder / f"{rank}.json").read_text()) for rank in range(ranks)]
 
 

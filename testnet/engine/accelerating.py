@@ -64,7 +64,8 @@ class Accelerator:
                 reason = str(error)
             except Exception as error:
                 reason = f"{tuning.acceleration} raised {type(error).__name__}: {error}"
-            method = "routing" if tuning.acceleration == "replay" else "none"
+            routes = tuning.acceleration == "replay" and self.copies.device.type == "cpu"
+            method = "routing" if routes else "none"
             tuning = replace(tuning, acceleration=method, reason=reason, workers=1)
         return tuning, None, expected
 

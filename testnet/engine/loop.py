@@ -13,6 +13,7 @@ from torch import Tensor
 from testnet.core import threads
 from testnet.core.batch import Batch, Key
 from testnet.core.sharing import Gather
+from testnet.core.transfers import Pace
 from testnet.engine.outputs import outputs_of
 from testnet.engine.plan import MANY, Job, Plan, Prepared
 from testnet.engine.planning import prepare
@@ -56,10 +57,11 @@ def run(job: Job, consumer_for: Callable[[Plan], Consumer[R_co]], in_order: bool
         plan = prepared.plan
         if team:
             team.device, plan = plan.device, replace(plan, varied=any(team.gather(plan.varied)))
-        consumer = consumer_for(plan)
+        consumer, pace = consumer_for(plan), Pace(plan.device)
 
         def consume(batch: Batch, outputs: dict[Key, Tensor]) -> None:
             consumer.add(batch, outputs)
+            pace.step()
             progress.advance(len(batch))
             if team:
                 team.check()

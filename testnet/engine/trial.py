@@ -78,7 +78,7 @@ def watch(runner: Runner, caller: Caller, batch: Batch) -> Watched:
     recorders = []
 
     def forward(inputs: Sequence[Tensor]) -> dict[Key, Tensor]:
-        recorders.append(Recorder(inputs, runner.shared_storages, runner.tensors))
+        recorders.append(Recorder(inputs, runner.shared_storages, runner.tensors, runner.autocast))
         with recorders[0]:
             outputs = runner(inputs)
         recorders[0].finish(outputs)

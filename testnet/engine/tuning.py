@@ -8,7 +8,7 @@ import torch
 from testnet.core import threads
 from testnet.core.options import DEFAULT_BATCH_SIZE, Options
 from testnet.engine.trial import Copies, Trial, Watched
-from testnet.networks.acceleration import kernels
+from testnet.networks.acceleration import cudnn, kernels
 from testnet.networks.acceleration.sizing import Cost
 from testnet.networks.acceleration.uses import memory_order_hazard
 
@@ -59,11 +59,15 @@ def choose_tuning(trial: Trial, copies: Copies, work: Workload, options: Options
         return size if size == most or work.varied else math.ceil(count / math.ceil(count / size))
 
     size = sized(1)
+    if copies.device.type != "cpu":
+        reason = _why_not_cudnn(copies, cost, work) or _why_not_rewrite(trial, copies, cost, count, size)
+        reason = reason or why_not_replay(trial, trial.seen)
+        return Tuning(size, "none" if reason else "replay", reason)
     if cost.multiplications and not work.fixed_size and not work.varied and cost.repays_packing(count):
         # The first call runs three times over, so it should be a small part of the whole.
         size = min(size, max(trial.caller.smallest, 2, count // _AMPLE_CALLS, cost.smallest_worthwhile_batch))
     kernels.keep_freed_memory(4 * size * cost.largest_bytes)
-    if reason := _why_not_kernels(trial, copies, cost, count, size):
+    if reason := _why_not_onednn(trial, cost) or _why_not_rewrite(trial, copies, cost, count, size):
         return Tuning(sized(cores), "none", reason)
     if size * cost.output_bytes > _MOST_WAITING_BYTES:
         cores = 1  # calls on several threads run ahead, and their outputs wait
@@ -76,13 +80,20 @@ def choose_tuning(trial: Trial, copies: Copies, work: Workload, options: Options
     return Tuning(sized(cores), "routing", reason)
 
 
-def _why_not_kernels(trial: Trial, copies: Copies, cost: Cost, count: int, size: int) -> str | None:
-    runner = trial.runner
-    if copies.device.type != "cpu" or runner.dtype != torch.float32 or runner.autocast or not kernels.available():
-        return "the kernels need float32 on a CPU with oneDNN"
-    if not cost.layers:
-        return "it shows no convolution, linear or recurrent layer"
-    if runner.needs_gradients or not copies.shares_weights or trial.seen.tape.writes_constants:
+def _why_not_onednn(trial: Trial, cost: Cost) -> str | None:
+    if trial.runner.dtype != torch.float32 or trial.runner.autocast or not kernels.available():
+        return "the CPU's kernels need float32 and oneDNN"
+    return None if cost.layers else "it shows no convolution, linear or recurrent layer"
+
+
+def _why_not_cudnn(copies: Copies, cost: Cost, work: Workload) -> str | None:
+    if copies.device.type != "cuda" or not cudnn.available() or not cost.convolves:
+        return "the GPU's kernels are cuDNN's convolutions"
+    return "its inputs differ in shape" if work.varied else None
+
+
+def _why_not_rewrite(trial: Trial, copies: Copies, cost: Cost, count: int, size: int) -> str | None:
+    if trial.runner.needs_gradients or not copies.shares_weights or trial.seen.tape.writes_constants:
         return "it takes gradients, or writes to its own weights or buffers"
     if cost.weights > _MOST_WEIGHTS:
         return "a second copy of its weights would be too large"

@@ -126,6 +126,8 @@ class Copier:
                 # Its weights are loaded, and its first call would finish setting up the caller's module.
                 del vars(twin)["_forward_pre_hooks"][hook.id]
                 twin.__class__ = twin.cls_to_become or type(twin)
+            if isinstance(twin, nn.RNNBase):
+                twin._init_flat_weights()  # cuDNN takes them in one block, which the copy has yet to make
         self.modules.append(twin)
         return twin
 

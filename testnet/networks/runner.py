@@ -2,7 +2,7 @@
 
 import copy
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import nullcontext, suppress
+from contextlib import suppress
 from typing import Any
 
 import torch
@@ -15,7 +15,7 @@ from testnet.networks.copying import Copier
 from testnet.networks.loading import is_exported
 from testnet.networks.network import Network
 from testnet.networks.outputs import name_outputs
-from testnet.networks.tape import Recorder
+from testnet.networks.tape import Autocast, Recorder, under
 
 Forward = Callable[[Sequence[Tensor]], dict[Key, Tensor]]
 """From a batch of inputs, in the network's layout, to its outputs."""
@@ -52,7 +52,7 @@ class Runner:
         self._fixed = {"use_cache": False} if caches else {}
         ranked = sorted(self.tensors, key=lambda tensor: not isinstance(tensor, nn.Parameter))
         self.dtype = next((each.dtype for each in ranked if each.is_floating_point() or each.is_complex()), dtype)
-        self.autocast: tuple[str, torch.dtype] | None = None
+        self.autocast: Autocast = None
         self.needs_gradients = False
 
     def set_evaluation_mode(self) -> None:
@@ -70,7 +70,7 @@ class Runner:
                 vars(module)["training"] = False
 
     def __call__(self, inputs: Sequence[Tensor]) -> dict[Key, Tensor]:
-        with torch.autocast(*self.autocast) if self.autocast else nullcontext():
+        with under(self.autocast):
             if not self.needs_gradients:
                 return self._forward(inputs)
             with torch.enable_grad():

@@ -5,7 +5,7 @@ A function mode is private to its thread and leaves nothing on the module, unlik
 
 import weakref
 from collections.abc import Callable, Collection, Iterator, Sequence
-from contextlib import nullcontext
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -30,6 +30,14 @@ RECURRENT = frozenset({"lstm", "gru", "rnn_tanh", "rnn_relu"})
 _IN_PLACE_OPERATORS = frozenset(
     f"__i{name}__" for name in ("add", "sub", "mul", "truediv", "div", "floordiv", "mod", "pow", "and", "or", "xor")
 )
+
+
+Autocast = tuple[str, torch.dtype] | None
+"""The type of device and the dtype that it is on for."""
+
+
+def under(autocast: Autocast) -> AbstractContextManager[Any]:
+    return torch.autocast(*autocast) if autocast else nullcontext()
 
 
 class SharedWrite(BaseException):
@@ -76,6 +84,8 @@ class Step:
 @dataclass
 class Tape:
     inputs: list[Value]
+    device: torch.device
+    autocast: Autocast = None
     steps: list[Step] = field(default_factory=list)
     outputs: dict[Key, Value] = field(default_factory=dict)
     constants: list[Value] = field(default_factory=list)
@@ -160,13 +170,20 @@ class _Bypasses(TorchDispatchMode):
 class Recorder(TorchFunctionMode):
     """Within it, operations run as usual and are added to `tape`. It keeps no intermediate tensor alive."""
 
-    def __init__(self, inputs: Sequence[Tensor], shared_storages: Collection[int], own: Sequence[Tensor] = ()) -> None:
+    def __init__(
+        self,
+        inputs: Sequence[Tensor],
+        shared_storages: Collection[int],
+        own: Sequence[Tensor] = (),
+        autocast: Autocast = None,
+    ) -> None:
         super().__init__()
         self._shared_storages, self._own = shared_storages, own
         self._bypasses = _Bypasses()
         self._values: dict[int, tuple[weakref.ref[Tensor], Value]] = {}
         self._foreign: dict[Value, weakref.ref[Tensor]] = {}
-        self.tape = Tape([self._remember(tensor, Value(tensor)) for tensor in inputs])
+        device = next((each.device for each in inputs if not each.is_cpu), torch.device("cpu"))
+        self.tape = Tape([self._remember(tensor, Value(tensor)) for tensor in inputs], device, autocast)
 
     def __enter__(self) -> "Recorder":
         self._bypasses.__enter__()
@@ -209,8 +226,10 @@ class Recorder(TorchFunctionMode):
         return counter and not any(tensor is each for each in self._own)
 
     def _add(self, func: Any, name: str, args: Any, kwargs: Any, results: list[Tensor], written: list[Tensor]) -> None:
-        if torch.is_grad_enabled() or torch.is_autocast_enabled("cpu"):
-            self._obstruct("it turns on gradients or autocast")
+        kind = self.tape.device.type
+        autocast = (kind, torch.get_autocast_dtype(kind)) if torch.is_autocast_enabled(kind) else None
+        if torch.is_grad_enabled() or autocast != self.tape.autocast:
+            self._obstruct("it turns on gradients, or sets autocast itself")
         sources = list(leaves((args, kwargs), Tensor))
         roots = {storage_id(each): self._value(each).root for each in sources if is_plain(each)}
         step = Step(func, name, replaced(args, Tensor, self._value), replaced(kwargs, Tensor, self._value), [])

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from testnet.networks.acceleration import kernels
+from testnet.networks.acceleration import cudnn, kernels
 from testnet.networks.acceleration.kernels import IDENTITY, Activation
 from testnet.networks.acceleration.uses import Uses
 from testnet.networks.tape import MAYBE_VIEWS, Step, Tape, Value, leaves, replaced
@@ -75,7 +75,7 @@ def _constant(value: Value | None) -> Tensor | None:
 
 
 def _is_constant(*values: Value | None) -> bool:
-    return all(value is None or (value.constant is not None and value.dtype == torch.float32) for value in values)
+    return all(value is None or (value.constant is not None and value.dtype.is_floating_point) for value in values)
 
 
 def _activation(step: Step) -> Activation | None:
@@ -94,6 +94,7 @@ def _activation(step: Step) -> Activation | None:
 class _Fusion:
     def __init__(self, tape: Tape, steps: list[Step]) -> None:
         self._tape, self._steps, self._uses = tape, steps, Uses(tape, steps)
+        self._on_cpu = tape.device.type == "cpu"
 
     def rewrite(self) -> list[Step]:
         layers: dict[Step, _Layer] = {}
@@ -109,10 +110,10 @@ class _Fusion:
         finite: set[Value] = set(self._tape.constants)
         for step in self._steps:
             if step not in layers:
-                rewritten.append(_order_free(step))
+                rewritten.append(_order_free(step, self._on_cpu))
             elif step is layers[step].steps[-1]:
                 kernel = self._kernel(layers[step])
-                if layers[step].activation.hides_nan:
+                if self._on_cpu and layers[step].activation.hides_nan:
                     rewritten.extend(_guards(kernel, finite))
                 rewritten.append(kernel)
             else:
@@ -128,7 +129,9 @@ class _Fusion:
         if step.name not in ("conv1d", "conv2d", "conv3d", "linear") or len(step.args) < 2:
             return None
         x, weight, bias = step.args[0], step.args[1], step.argument(2, "bias")
-        if x.dtype != torch.float32 or not _is_constant(weight, bias) or not x.shape.numel():
+        if not _is_constant(weight, bias) or not x.shape.numel() or weight.constant.device != self._tape.device:
+            return None
+        if x.dtype != torch.float32 if self._on_cpu else step.name == "linear" or x.dtype == torch.float64:
             return None
         if step.name == "linear":
             fits = len(weight.shape) == 2 and len(x.shape) > 1 and (bias is None or bias.shape == weight.shape[:1])
@@ -173,7 +176,7 @@ class _Fusion:
         if not is_sum or layer.steps[0].name == "linear":
             return
         other = step.reads[step.reads[0] is layer.result]
-        if (other.shape, other.dtype) != (layer.result.shape, torch.float32):
+        if (other.shape, other.dtype) != (layer.result.shape, layer.result.dtype):
             return
         if other in step.written and self._uses.read_after(other, self._uses.position[step]):
             return
@@ -182,8 +185,8 @@ class _Fusion:
 
     def _absorb_activation(self, layer: _Layer, step: Step) -> None:
         activation = _activation(step)
-        # After a sum, the operator has only ReLU.
-        if activation and (layer.residual is None or activation.name == "relu"):
+        # After a sum, and on a GPU, the operator has only ReLU.
+        if activation and (activation.name == "relu" or (self._on_cpu and layer.residual is None)):
             layer.activation = activation
             layer.steps.append(step)
 
@@ -194,7 +197,9 @@ class _Fusion:
         if first.name == "linear":
             kernel = kernels.Linear(layer.weight, layer.bias, x.shape[:-1].numel(), layer.activation)
         else:
-            kernel = kernels.Convolution(layer.weight, layer.bias, x.shape, _geometry(first), layer.activation)
+            kind, dtype = kernels.Convolution if self._on_cpu else cudnn.Convolution, first.results[0].dtype
+            weight, bias = layer.weight.to(dtype), None if layer.bias is None else layer.bias.to(dtype)
+            kernel = kernels.for_any_axes(kind, weight, bias, x.shape, _geometry(first), layer.activation)
         if residual is None:
             return Step(kernel, "fused", (x,), {}, [layer.result])
         ours = residual.root in self._uses.made_at and residual.root is not x.root
@@ -215,11 +220,11 @@ def _guards(kernel: Step, finite: set[Value]) -> Iterator[Step]:
             yield Step(_require_finite, "guard", (value,), {}, [])
 
 
-def _order_free(step: Step) -> Step:
+def _order_free(step: Step, on_cpu: bool) -> Step:
     """The step in a form that works, and is quick, on channels-last tensors."""
     if step.name in ("view", "view_as") and step.results[0].dtype == step.reads[0].dtype:
         return Step(torch.reshape, "reshape", (step.reads[0], step.results[0].shape), {}, step.results)
-    if step.name in ("max_pool1d", "max_pool2d", "max_pool3d") and (windows := _pooling_windows(step)):
+    if on_cpu and step.name in ("max_pool1d", "max_pool2d", "max_pool3d") and (windows := _pooling_windows(step)):
         return Step(kernels.max_pool, "max_pool", (step.reads[0], windows), {}, step.results)
     return step
 

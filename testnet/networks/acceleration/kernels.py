@@ -3,9 +3,9 @@
 The oneDNN operators are private to PyTorch, so `available` looks for them first.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -52,6 +52,13 @@ class Activation:
 IDENTITY = Activation()
 
 
+class Geometry(NamedTuple):
+    padding: list[int]
+    stride: list[int]
+    dilation: list[int]
+    groups: int
+
+
 def per_axis(value: int | Sequence[int], count: int) -> list[int]:
     values = [value] if isinstance(value, int) else list(value)
     return values * count if len(values) == 1 else values
@@ -86,17 +93,10 @@ class Convolution:
         weight: Tensor,
         bias: Tensor | None,
         input_shape: Sequence[int],
-        geometry: tuple[list[int], list[int], list[int], int],
+        geometry: Geometry,
         activation: Activation = IDENTITY,
     ) -> None:
-        """`geometry` is padding, stride, dilation and groups."""
         weight, bias = _packable(weight, bias)
-        padding, stride, dilation, groups = geometry
-        self._one_axis = weight.ndim == 3
-        if self._one_axis:
-            # As an image of height 1, since only images have a channels-last order.
-            weight, input_shape = weight.unsqueeze(2), [*input_shape[:2], 1, input_shape[2]]
-            geometry = ([0, *padding], [1, *stride], [1, *dilation], groups)
         self._layer = (
             _ONEDNN._reorder_convolution_weight(weight, *geometry, list(input_shape)),
             bias,
@@ -106,24 +106,38 @@ class Convolution:
 
     def __call__(self, x: Tensor, residual: Tensor | None = None, overwrite: bool = False) -> Tensor:
         """With `overwrite`, the result may take the residual's memory."""
-        x = self._arrange(x)
+        x = channels_last(x)
         if residual is None:
-            y = _ONEDNN._convolution_pointwise.default(x, *self._layer, *self._activation)
-        else:
-            rest = (*self._layer, "add", 1.0, "relu" if self._activation[0] == "relu" else None, *self._activation[1:])
-            if overwrite:
-                y = _ONEDNN._convolution_pointwise_.binary(self._arrange(residual), x, *rest)
-            else:
-                y = _ONEDNN._convolution_pointwise.binary(x, self._arrange(residual), *rest)
-        return y.squeeze(2) if self._one_axis else y
+            return _ONEDNN._convolution_pointwise.default(x, *self._layer, *self._activation)
+        rest = (*self._layer, "add", 1.0, "relu" if self._activation[0] == "relu" else None, *self._activation[1:])
+        if overwrite:
+            return _ONEDNN._convolution_pointwise_.binary(channels_last(residual), x, *rest)
+        return _ONEDNN._convolution_pointwise.binary(x, channels_last(residual), *rest)
 
-    def _arrange(self, x: Tensor) -> Tensor:
-        return channels_last(x.unsqueeze(2) if self._one_axis else x)
+
+def for_any_axes(
+    kind: Callable[..., Callable[..., Tensor]],
+    weight: Tensor,
+    bias: Tensor | None,
+    input_shape: Sequence[int],
+    geometry: Geometry,
+    activation: Activation = IDENTITY,
+) -> Callable[..., Tensor]:
+    """A convolution of this kind. One along a single axis sees images of height 1: only they have channels last."""
+    if weight.ndim > 3:
+        return kind(weight, bias, input_shape, geometry, activation)
+    flat = Geometry([0, *geometry.padding], [1, *geometry.stride], [1, *geometry.dilation], geometry.groups)
+    kernel = kind(weight.unsqueeze(2), bias, [*input_shape[:2], 1, input_shape[2]], flat, activation)
+
+    def convolve(x: Tensor, residual: Tensor | None = None, overwrite: bool = False) -> Tensor:
+        return kernel(x.unsqueeze(2), None if residual is None else residual.unsqueeze(2), overwrite).squeeze(2)
+
+    return convolve
 
 
 def convolution_geometry(
     weight_shape: Sequence[int], stride: Any = 1, padding: Any = 0, dilation: Any = 1, groups: int = 1
-) -> tuple[list[int], list[int], list[int], int] | None:
+) -> Geometry | None:
     """The arguments of ``F.conv2d`` as `Convolution` takes them; None for padding that is not symmetric."""
     axes = len(weight_shape) - 2
     dilation = per_axis(dilation, axes)
@@ -132,7 +146,7 @@ def convolution_geometry(
         if any(span % 2 for span in spans):
             return None
         padding = [span // 2 for span in spans]
-    return per_axis(0 if padding == "valid" else padding, axes), per_axis(stride, axes), dilation, groups
+    return Geometry(per_axis(0 if padding == "valid" else padding, axes), per_axis(stride, axes), dilation, groups)
 
 
 def max_pool(x: Tensor, windows: Sequence[tuple[int, int, int]]) -> Tensor:

@@ -6,7 +6,7 @@ from torch import Tensor
 
 from testnet.core.batch import Key
 from testnet.networks.acceleration.fusion import NotReplayable, fuse
-from testnet.networks.tape import Tape, Value, leaves, replaced
+from testnet.networks.tape import Tape, Value, leaves, replaced, under
 
 
 class Replay:
@@ -14,7 +14,9 @@ class Replay:
 
     def __init__(self, tape: Tape) -> None:
         self._inputs, self._outputs = tape.inputs, tape.outputs
-        steps = fuse(tape)
+        self._autocast = tape.autocast
+        with under(tape.autocast):
+            steps = fuse(tape)
         self._constants = {
             value: value.constant for step in steps for value in step.reads if value.constant is not None
         }
@@ -33,6 +35,10 @@ class Replay:
             for value, tensor in zip(self._inputs, inputs, strict=True)
         ):
             raise NotReplayable("its inputs have another shape")
+        with under(self._autocast):
+            return self._run(inputs)
+
+    def _run(self, inputs: Sequence[Tensor]) -> dict[Key, Tensor]:
         tensors = self._constants | dict(zip(self._inputs, inputs, strict=True))
         fetch = tensors.__getitem__
         for step, finished in self._program:

@@ -54,5 +54,5 @@ class Routing(TorchFunctionMode):
             if func not in _CONVOLUTIONS:
                 self._kernels[key] = kernels.Linear(weight, bias, x.shape[:-1].numel())
             elif (geometry := kernels.convolution_geometry(weight.shape, *options)) and x.ndim == weight.ndim:
-                self._kernels[key] = kernels.Convolution(weight, bias, x.shape, geometry)
+                self._kernels[key] = kernels.for_any_axes(kernels.Convolution, weight, bias, x.shape, geometry)
         return self._kernels.get(key)

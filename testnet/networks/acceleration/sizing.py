@@ -29,6 +29,7 @@ class Cost:
     layers: int
     is_recurrent: bool
     has_lstm: bool
+    convolves: bool
 
     @classmethod
     def of(cls, tape: Tape) -> "Cost":
@@ -50,6 +51,7 @@ class Cost:
             layers=len(layers) + len(recurrent),
             is_recurrent=stepwise > others,
             has_lstm=tape.uses("lstm"),
+            convolves=any(step.name != "linear" for step in layers),
         )
 
     def repays_packing(self, count: int) -> bool:
@@ -67,7 +69,7 @@ class Cost:
         """The observations for a call that `threads` cores share."""
         most = max(1, MEMORY_BYTES // self.largest_bytes)
         if device.type != "cpu":
-            return min(most, 8192)
+            return min(most, 1 << 16)
         for_weights = math.ceil(WEIGHT_REUSE * self.weights / max(self.multiplications, 1))
         # The LSTM kernel works on one step at a time, so more of them fit.
         for_cache = threads * CACHE_BYTES * (1 + self.has_lstm) // self.largest_bytes
