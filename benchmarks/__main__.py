@@ -6,26 +6,34 @@ import statistics
 import sys
 from concurrent.futures import ProcessPoolExecutor
 
-from benchmarks import analyses, classifier, commands, overheads, scaling, simulations
+from benchmarks import analyses, classifier, commands, features, overheads, scaling, simulations
+from benchmarks.families import FAMILIES
 from benchmarks.harness import measure
 from benchmarks.rows import ROWS
 
-TUNED_MEAN = 1.6
-CHECKS = overheads.CHECKS | analyses.CHECKS | classifier.CHECKS | commands.CHECKS | scaling.CHECKS | simulations.CHECKS
+CHECKS = {
+    name: check
+    for module in (overheads, analyses, features, classifier, commands, scaling, simulations)
+    for name, check in module.CHECKS.items()
+}
+NETWORKS = [name for name, row in ROWS.items() if row.has_network and row.has_tuned_loop and name not in FAMILIES]
+MEANS = [("networks", NETWORKS, "tuned", 1.6), ("families", FAMILIES, "usual", 3), ("families", FAMILIES, "tuned", 1.6)]
 
 
 def main():
     parser = argparse.ArgumentParser(prog="make bench ARGS=", description=__doc__)
-    parser.add_argument("rows", nargs="*", metavar="ROW", help=f"any of {', '.join([*ROWS, *CHECKS])}")
+    parser.add_argument("rows", nargs="*", metavar="ROW", help=f"any of {', '.join([*ROWS, *CHECKS])}, or families")
     parser.add_argument("--others", action="store_true", help="also ignite, Lightning, torch.compile, ONNX Runtime")
     arguments = parser.parse_args()
-    names = arguments.rows or [*ROWS, *CHECKS]
+    names = [
+        name for each in arguments.rows or [*ROWS, *CHECKS] for name in (FAMILIES if each == "families" else [each])
+    ]
     if unknown := set(names) - {*ROWS, *CHECKS}:
         parser.error(f"unknown rows: {', '.join(unknown)}")
 
     print("| workload | testnet (first call) | usual | tuned (batch) | × usual (target) | × tuned | peak MB (usual) |")
     print("|---|---|---|---|---|---|---|")
-    missed, against_tuned, notes = [], [], []
+    missed, ratios, notes = [], {}, []
     for name in filter(ROWS.__contains__, names):
         with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
             result = process.submit(measure, name, arguments.others).result()
@@ -40,16 +48,19 @@ def main():
         others = "".join(f"; {other} {each / ours:.2f}× our time" for other, each in times.items())
         notes.append(f"{name}: the loops use {', '.join(result['libraries'])}{others}")
         missed += [name] * (usual / ours < row.target or (tuned < ours and row.has_tuned_loop))
-        against_tuned += [tuned / ours] * (row.has_network and row.has_tuned_loop)
-    if against_tuned:
-        mean = statistics.geometric_mean(against_tuned)
-        notes.append(f"networks against the tuned loop, geometric mean: {mean:.2f}× (at least {TUNED_MEAN}×)")
-        missed += ["geometric mean"] * (mean < TUNED_MEAN and not arguments.rows)
+        ratios[name] = {"usual": usual / ours, "tuned": tuned / ours}
+    for title, members, loop, target in MEANS:
+        if set(members) <= set(ratios):
+            mean = statistics.geometric_mean(ratios[name][loop] for name in members)
+            notes.append(f"{title} against the {loop} loop, geometric mean: {mean:.2f}× (at least {target}×)")
+            missed += [f"the mean of the {title}"] * (mean < target)
+    print("", *(f"- {note}" for note in notes), sep="\n")
     for name in filter(CHECKS.__contains__, names):
         note, met = CHECKS[name]()
-        notes.append(note)
+        print(f"- {note}", flush=True)
         missed += [name] * (not met)
-    print("", *(f"- {note}" for note in notes), f"\nMissed: {', '.join(missed)}" if missed else "", sep="\n")
+    if missed:
+        print(f"\nMissed: {', '.join(missed)}")
     return bool(missed)
 
 

@@ -48,7 +48,7 @@ def fastest_metrics(work, outputs):
     """For each metric, the name and function of the quickest library."""
     chosen = []
     for metric in work.metrics:
-        calls = peers.implementations(metric, work.classes)
+        calls = work.scorers(metric)
         times = interleaved(
             {name: lambda call=call: call(outputs, work.labels) for name, call in calls.items()}, 1, 1, 3
         )
@@ -58,10 +58,9 @@ def fastest_metrics(work, outputs):
 
 def best_batch_size(work, usual_seconds):
     """Tried on enough of the data for about two seconds of the usual loop."""
-    sample = min(len(work.labels), max(128, int(len(work.labels) * 2 / usual_seconds)))
-    costs = {}
-    for size in [size for size in BATCH_SIZES if size <= sample]:
-        count = min(sample // size, 2000) * size
+    sample, costs = max(16, int(len(work.labels) * 2 / usual_seconds)), {}
+    for size in [size for size in BATCH_SIZES if size <= min(len(work.labels), max(64, sample))]:
+        count = max(1, min(sample // size, len(work.labels) // size, 2000)) * size
         costs[size] = interleaved({"loop": partial(work.loop, size, tuned=True, count=count)}, 1, 2, 5)["loop"] / count
     return min(costs, key=costs.get)
 
@@ -86,8 +85,9 @@ def measure(name, others):
 
     np.testing.assert_allclose(ours(), [float(call(outputs, work.labels)) for _, call in libraries], rtol=2e-4)
     if row.has_network:
-        predicted = minibatchpredict(work.net, work.arguments()[0], execution_environment="cpu")
-        torch.testing.assert_close(predicted, outputs, rtol=0, atol=1e-4 * float(outputs.abs().max()))
+        data, expected = work.sample(outputs)
+        predicted = minibatchpredict(work.net, data, execution_environment="cpu")
+        torch.testing.assert_close(predicted, expected, rtol=0, atol=1e-4 * float(expected.abs().max()))
 
     calls = {"testnet": ours, "usual": lambda: loop(128), "tuned": lambda: loop(size, tuned=True)}
     if others and row.has_network and type(work) is Workload:

@@ -2,11 +2,12 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 
 import torch
 from torch import nn
 
-from benchmarks import models, workloads
+from benchmarks import families, models, workloads
 from benchmarks.workloads import FOUR_METRICS, Workload
 
 
@@ -52,6 +53,15 @@ def segmentation():
     return Workload(nn.Identity(), scores, labels, 21, ["iou"], lambda y: y.max(1).indices)
 
 
+def of_family(build, draw, shape, count):
+    x = draw(count, *shape)
+    net = models.with_statistics(build(), x[:16])
+    cases = net(x[:1]).shape[1:]
+    classes, cases = (cases[-1], cases[:-1]) if len(cases) < 3 else (cases[0], cases[1:])
+    kind = workloads.Dense if cases else Workload
+    return kind(net, x, torch.randint(classes, (count, *cases)), classes, ["accuracy", "crossentropy"])
+
+
 ROWS = {
     "mlp": Row("MLP 32-128-128-10, 200,000 rows", lambda: classifier(models.mlp(32, 128, 128, 10), 200_000, [32]), 3),
     "cnn": Row("small CNN, 10,000 of 28²", lambda: classifier(models.small_cnn(), 10_000, (1, 28, 28)), 2),
@@ -69,4 +79,8 @@ ROWS = {
     "auc": Row("exact AUC, 50,000 × 1,000", many_classes, 10, has_network=False),
     "binary-auc": Row("exact AUC, 10 million binary", binary, 4, has_network=False),
     "iou": Row("IoU, 200 × 21 × 256²", segmentation, 3, has_network=False),
+}
+ROWS |= {
+    name: Row(f"{title}, {rest[-1]:,} of {'×'.join(map(str, rest[-2]))}", partial(of_family, *rest), 1)
+    for name, (title, *rest) in families.FAMILIES.items()
 }

@@ -38,6 +38,36 @@ class Workload:
         """The outputs for the first `count` observations."""
         return peers.forward_loop(self.net, self.x[:count], size, self.reduce)
 
+    def scorers(self, metric):
+        """Each library's way from what `loop` gives, and the labels, to the metric."""
+        return peers.implementations(metric, self.classes)
+
+    def sample(self, outputs):
+        """Data, and the network's outputs for it, given what `loop` gave."""
+        return self.arguments()[0], outputs
+
+
+class Dense(Workload):
+    """An output for each pixel or token. The loops score each batch, and keep its hits, loss and number of cases."""
+
+    def loop(self, size, tuned=False, count=None):
+        def scored(x, labels):
+            outputs = self.net(x)
+            if outputs.ndim == 3:
+                outputs, labels = outputs.flatten(0, 1), labels.flatten()
+            loss = nn.functional.cross_entropy(outputs, labels, reduction="sum")
+            return [(outputs.max(1).indices == labels).sum(), loss, labels.numel()]
+
+        with torch.inference_mode():
+            return torch.tensor(list(map(scored, self.x[:count].split(size), self.labels[:count].split(size)))).double()
+
+    def scorers(self, metric):
+        column, scale = {"accuracy": (0, 100), "crossentropy": (1, 1)}[metric]
+        return {"torch": lambda sums, _: scale * sums[:, column].sum() / sums[:, 2].sum()}
+
+    def sample(self, outputs):
+        return self.x[:64], peers.forward_loop(self.net, self.x[:64], 8)
+
 
 class Sequences(Workload):
     """The loops pad each batch. The tuned one sorts by length first."""

@@ -41,6 +41,8 @@ def open_container(data: Any, targets: Any, needs: Needs) -> Source:
         needs, targets = replace(needs, target_keys=(targets,)), None
     if isinstance(data, torchdata.DataLoader):
         return _open_loader(data, targets, needs)
+    if isinstance(data, MinibatchQueue) and not (data.mini_batch_fcn or data.mini_batch_format):
+        data = data.datastore if data.datastore.is_indexable else data  # it would only stack what we can slice
     if isinstance(data, MinibatchQueue):
         queue = data.for_network(needs.image_channels(), needs.image_transform)
         queue.mini_batch_size = needs.options.plain_batch_size

@@ -1,8 +1,10 @@
 """One input or target as the caller passed it: an array, or a list with an array for each observation."""
 
 import functools
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass
+from operator import attrgetter
 from typing import Any
 
 import numpy as np
@@ -17,6 +19,8 @@ from testnet.formats.formatted import dlarray
 from testnet.formats.parser import fit_format
 
 Observations = Array | list[Tensor]
+_SMALL_CELL = 4096
+"""With up to this many elements, an observation is copied sooner than it is looked at in Python."""
 
 
 @dataclass(frozen=True)
@@ -29,9 +33,16 @@ class Listed:
 class _Cells(list[Any]):
     """Arrays that become tensors only as they are read: a tensor for each of them would take 500 bytes."""
 
+    are_alike = False
+    """Whether they are all plain numbers of one type, shape and dtype."""
+
     def __getitem__(self, index: Any) -> Any:
         found = super().__getitem__(index)
-        return list(map(as_tensor, found)) if isinstance(index, slice) else as_tensor(found)
+        if not isinstance(index, slice):
+            return as_tensor(found)
+        if self.are_alike and found and math.prod(found[0].shape) <= _SMALL_CELL:
+            return as_tensor(torch.stack(found) if isinstance(found[0], Tensor) else np.array(found))
+        return list(map(as_tensor, found))
 
 
 def members(value: Any) -> dict[Key, Any]:
@@ -67,7 +78,8 @@ class Given:
     @property
     def dtype(self) -> torch.dtype:
         if isinstance(self.values, list):
-            kinds = {each.dtype: each for each in self.values}.values()
+            cells = self.values[:1] if getattr(self.values, "are_alike", False) else self.values
+            kinds = {each.dtype: each for each in cells}.values()
             return functools.reduce(torch.promote_types, (as_tensor(each).dtype for each in kinds))
         return as_tensor(self.values[:0]).dtype
 
@@ -140,7 +152,22 @@ def _read_array(value: Any, argument: str) -> tuple[Array, Levels | None]:
     return array if array.ndim else array[None], levels
 
 
+def _are_alike(cells: list[Any]) -> bool:
+    first = cells[0]
+    if set(map(type, cells)) not in ({np.ndarray}, {Tensor}) or 0 in first.shape:
+        return False
+    if isinstance(first, Tensor):
+        is_plain = first.layout == torch.strided and not any(map(attrgetter("requires_grad"), cells))
+    else:
+        is_plain = first.dtype.kind in "biufc"
+    return is_plain and all(len(set(map(attrgetter(name), cells))) == 1 for name in ("shape", "dtype"))
+
+
 def _read_cells(cells: list[Any], argument: str, start: int) -> tuple[list[Tensor], Levels | None]:
+    if _are_alike(cells):
+        tensors = _Cells(cells)
+        tensors.are_alike = True
+        return tensors, None
     tensors, axes = _Cells(), None
     levels: Levels | None = None
     for position, cell in enumerate(cells, start):

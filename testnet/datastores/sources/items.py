@@ -33,6 +33,8 @@ class Parts:
 
 def is_record(item: Any) -> bool:
     """Whether an item is several parts, and not one array."""
+    if type(item) is list and set(map(type, item)) <= {int, float}:
+        return False
     if isinstance(item, list):
         return not all(isinstance(each, Number | str) for each in item)
     return isinstance(item, tuple | Mapping)
@@ -44,6 +46,8 @@ def transposed(items: Sequence[Any], start: int, top: bool = True) -> Any:
     if not (is_record(first) if top else isinstance(first, Mapping) or members(first).get(0) is not first):
         return Listed(list(items))
     keys = list(first) if isinstance(first, Mapping) else range(len(first))
+    if set(map(type, items)) == {tuple} and set(map(len, items)) == {len(first)}:
+        return tuple(transposed(part, start, top=False) for part in zip(*items, strict=True))
     for position, item in enumerate(items, start):
         if not is_record(item) or (
             item.keys() != first.keys() if isinstance(item, Mapping) else len(item) != len(first)

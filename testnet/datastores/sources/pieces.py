@@ -6,6 +6,9 @@ from collections.abc import Callable, Generator, Iterable, Mapping, Sequence
 from itertools import chain, islice
 from typing import Any
 
+import numpy as np
+from torch import Tensor
+
 from testnet.core import threads
 from testnet.core.errors import brief, invalid
 from testnet.core.libraries import is_instance
@@ -103,6 +106,8 @@ def piece_chunks(
 
 def own_copy(item: Any) -> Any:
     """Whoever made the item may fill the same memory with the next."""
+    if copier := _COPIERS.get(type(item)):
+        return copier(item)
     if isinstance(item, Mapping):
         return {key: own_copy(value) for key, value in item.items()}
     if is_record(item):
@@ -110,3 +115,12 @@ def own_copy(item: Any) -> Any:
     if isinstance(item, list) or is_instance(item, "PIL.Image", "Image"):
         return item
     return item.clone() if hasattr(item, "clone") else copy.copy(item)
+
+
+# The commonest types, which skip the checks above: those take longer than a small network does.
+_COPIERS: dict[type, Callable[[Any], Any]] = {
+    tuple: lambda item: tuple(map(own_copy, item)),
+    Tensor: Tensor.clone,
+    np.ndarray: np.ndarray.copy,
+    **{kind: kind for kind in (int, float, str, np.int64)},
+}
