@@ -52,7 +52,7 @@ def _hits(sample: Sample, index: int) -> torch.Tensor | None:
     plain = isinstance(metric, AccuracyMetric) and metric.class_name is None and metric.average_type != "macro"
     if not (plain and isinstance(measured.statistic, ClassCounts) and has_plain_trials(sample.record)):
         return None
-    return (measured.values[0] == measured.values[1])[measured.observations.argsort()]
+    return (measured.values[0] == measured.values[1])[measured.observations.numpy().argsort(kind="stable")]
 
 
 def _tests(ours: Sample, theirs: Sample, groups: NDArray[np.intp] | None, testing: Testing) -> list[Test] | None:

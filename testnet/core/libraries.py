@@ -10,11 +10,14 @@ from typing import Any
 
 from testnet.core.errors import TestnetError
 
+_BASIC = frozenset({int, float, str, list, tuple, dict})
+
 
 def is_instance(value: object, module: str, *names: str) -> bool:
     """Whether `value` is one of the classes. If their module was never imported, it cannot be."""
-    loaded = sys.modules.get(module)
-    return loaded is not None and any(isinstance(value, getattr(loaded, name, ())) for name in names)
+    if (loaded := sys.modules.get(module)) is None or type(value) in _BASIC:
+        return False
+    return isinstance(value, tuple([getattr(loaded, name, ()) for name in names]))
 
 
 def require(module: str, extra: str, purpose: str) -> ModuleType:

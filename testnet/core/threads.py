@@ -54,8 +54,8 @@ def _start_worker() -> None:
 
 
 @contextmanager
-def mapped(function: Callable[[T], R], items: Iterable[T], workers: int) -> Iterator[Iterator[R]]:
-    """`function` of each item, in order, worked out a little ahead. No thread outlives the block."""
+def mapped(function: Callable[[T], R], items: Iterable[T], workers: int, ahead: int = 4) -> Iterator[Iterator[R]]:
+    """`function` of each item, in order. Each worker runs `ahead` items early. No thread outlives the block."""
     if workers < 2:
         yield map(function, items)
         return
@@ -65,7 +65,7 @@ def mapped(function: Callable[[T], R], items: Iterable[T], workers: int) -> Iter
         pending: deque[Future[R]] = deque()
         for item in items:
             pending.append(pool.submit(function, item))
-            if len(pending) > 4 * workers:
+            if len(pending) > ahead * workers:
                 yield pending.popleft().result()
         while pending:
             yield pending.popleft().result()

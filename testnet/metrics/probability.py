@@ -30,10 +30,11 @@ def _cross_entropy(scores: Scores, logits: bool) -> Tensor:
 def _binary_cross_entropy(scores: Scores, activation: str) -> Tensor:
     truth = scores.target_probabilities
     if activation == "sigmoid":
-        yes, no = (torch.nn.functional.softplus(side, threshold=40) for side in (-scores.outputs, scores.outputs))
-    else:
-        values = scores.probabilities(activation)
-        yes, no = (-side.clamp(min=_FLOOR).log() for side in (values, 1 - values))
+        z = scores.outputs.to(torch.promote_types(scores.outputs.dtype, truth.dtype))
+        missed = z.clamp(max=0).mul_(truth).nan_to_num_(0, neginf=-torch.inf)  # −∞ costs nothing if it is right
+        return z.abs().neg_().exp_().log1p_().addcmul_(z.clamp(min=0), 1 - truth).sub_(missed)
+    values = scores.probabilities(activation)
+    yes, no = (-side.clamp(min=_FLOOR).log() for side in (values, 1 - values))
     return _expected(yes, truth) + _expected(no, 1 - truth)
 
 

@@ -24,6 +24,19 @@ _METADATA = frozenset(
     requires_grad grad_fn result_type is_floating_point is_complex is_contiguous is_cpu is_cuda is_meta is_mps
     is_nested is_quantized is_sparse is_leaf __hash__ _assert_tensor_metadata sym_size _set_grad_enabled""".split()  # noqa: SIM905
 )
+_READERS = frozenset({"__bool__", "__float__", "__index__", "__int__", "item", "tolist"})
+_RANDOM = (
+    "rand",
+    "bernoulli",
+    "dropout",
+    "multinomial",
+    "normal",
+    "uniform",
+    "exponential",
+    "poisson",
+    "gumbel",
+    "empty",
+)
 # These may return their argument or a copy, depending on its order in memory.
 MAYBE_VIEWS = frozenset({"contiguous", "flatten", "ravel", "reshape", "reshape_as", "view", "view_as"})
 RECURRENT = frozenset({"lstm", "gru", "rnn_tanh", "rnn_relu"})
@@ -63,6 +76,15 @@ class Value:
         return self.shape.numel() * self.dtype.itemsize
 
 
+def constant_of(value: Value | None) -> Any:
+    return None if value is None else value.constant
+
+
+def are_constant(*values: Value | None) -> bool:
+    """Whether all that are given are weights."""
+    return all(value is None or (value.constant is not None and value.dtype.is_floating_point) for value in values)
+
+
 @dataclass(eq=False)
 class Step:
     """One operation, with values in the place of its tensors."""
@@ -79,6 +101,18 @@ class Step:
 
     def argument(self, position: int, name: str, default: Any = None) -> Any:
         return self.args[position] if position < len(self.args) else self.kwargs.get(name, default)
+
+
+def as_linear(step: Step) -> Step:
+    """A product with a matrix of weights as the linear layer that it is; any other step as it is."""
+    if step.name not in ("addmm", "matmul", "mm") or step.kwargs or len(step.reads) != len(step.args):
+        return step
+    *bias, x, matrix = step.args
+    if len(matrix.shape) != 2 or not are_constant(matrix, *bias) or any(len(each.shape) != 1 for each in bias):
+        return step
+    weight = Value(matrix.constant.T)
+    weight.constant = matrix.constant.T
+    return Step(nn.functional.linear, "linear", (x, weight, *bias), {}, step.results)
 
 
 @dataclass
@@ -182,6 +216,8 @@ class Recorder(TorchFunctionMode):
         self._bypasses = _Bypasses()
         self._values: dict[int, tuple[weakref.ref[Tensor], Value]] = {}
         self._foreign: dict[Value, weakref.ref[Tensor]] = {}
+        self._settled: set[Value] = set()
+        """The memory whose contents follow from shapes alone, such as the positions in a sequence."""
         device = next((each.device for each in inputs if not each.is_cpu), torch.device("cpu"))
         self.tape = Tape([self._remember(tensor, Value(tensor)) for tensor in inputs], device, autocast)
 
@@ -216,6 +252,8 @@ class Recorder(TorchFunctionMode):
         results = list(leaves(result, Tensor))
         if results or written:
             self._add(func, name, args, kwargs, results or written, written)
+        elif name in _READERS and self.has_seen(args[0]) and self._value(args[0]).root in self._settled:
+            pass  # every call on these shapes would read the same
         elif name not in _METADATA and any(True for _ in leaves((args, kwargs), Tensor)):
             self._obstruct(f"it reads a tensor with {name}")
         return result
@@ -247,6 +285,10 @@ class Recorder(TorchFunctionMode):
             self._obstruct("it uses tensors that are not plain and dense")
         if any(value.root in self._foreign for value in step.written):
             self._obstruct("it writes to a tensor that outlives the call")
+        if self._settled.issuperset(value.root for value in step.reads) and not any(word in name for word in _RANDOM):
+            self._settled.update(value.root for value in step.results)
+        else:
+            self._settled.difference_update(value.root for value in step.written)
         self.tape.steps.append(step)
 
     def _remember(self, tensor: Tensor, value: Value) -> Value:

@@ -62,7 +62,7 @@ class Dialect:
             for cells in reader:
                 if self.delimiter == " " and cells[:1] == ["#"]:
                     cells[:2] = [" ".join(cells[:2])]  # The mark of a comment is no cell of its own.
-                if any(stripped := [cell.strip() for cell in cells]):
+                if any(stripped := list(map(str.strip, cells))):
                     yield Row(line, stripped)
                 line = reader.line_num + 1
         except csv.Error as error:
@@ -94,7 +94,9 @@ def _find_delimiter(lines: Sequence[str], separators: str, place: Place) -> str:
 
     `csv.Sniffer` gives up on title rows and takes decimal commas for separators.
     """
-    scores = {mark: _score(Dialect(mark), lines, place) for mark in separators + " "}
+    text = "".join(lines)
+    found = {mark for mark in separators + " " if mark in text or (mark == " " and "\t" in text)}
+    scores = {mark: _score(Dialect(mark), lines, place) if mark in found else (0, 0.0) for mark in separators + " "}
     best = max(separators, key=lambda mark: scores[mark][0])
     (agreeing, numbers), spaced = scores[best], scores[" "]
     # Spaces are also found inside text, so they separate only where that uncovers numbers.

@@ -4,6 +4,7 @@ import functools
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass
+from itertools import chain
 from operator import attrgetter
 from typing import Any
 
@@ -164,6 +165,8 @@ def _are_alike(cells: list[Any]) -> bool:
 
 
 def _read_cells(cells: list[Any], argument: str, start: int) -> tuple[list[Tensor], Levels | None]:
+    if set(map(type, cells)) == {list} and set(map(type, chain.from_iterable(cells))) in ({int}, {float}):
+        cells = list(map(np.array, cells))
     if _are_alike(cells):
         tensors = _Cells(cells)
         tensors.are_alike = True

@@ -48,6 +48,8 @@ def transposed(items: Sequence[Any], start: int, top: bool = True) -> Any:
     keys = list(first) if isinstance(first, Mapping) else range(len(first))
     if set(map(type, items)) == {tuple} and set(map(len, items)) == {len(first)}:
         return tuple(transposed(part, start, top=False) for part in zip(*items, strict=True))
+    if set(map(type, items)) == {dict} and set(map(tuple, items)) == {tuple(keys)}:
+        return dict(zip(keys, transposed([tuple(item.values()) for item in items], start), strict=True))
     for position, item in enumerate(items, start):
         if not is_record(item) or (
             item.keys() != first.keys() if isinstance(item, Mapping) else len(item) != len(first)

@@ -17,7 +17,8 @@ from testnet.datastores.sources.needs import Needs
 from testnet.datastores.sources.tables import table_parts
 
 _CHUNK_BYTES = 4 << 20
-_CHUNK_OBSERVATIONS = 2048
+_CHUNK_OBSERVATIONS = 512
+"""Items that live longer than this set off Python's full garbage collections."""
 Chunks = Generator[Parts, None, None]
 
 
@@ -65,7 +66,7 @@ def indexed_chunks(
         items = read(positions[start : min(start + size, rows.stop)]) if start > rows.start else head
         return split_item(transposed(items, start), needs, apart)
 
-    with threads.mapped(chunk, chain(rows[:1], rows[1::size]), workers) as chunks:
+    with threads.mapped(chunk, chain(rows[:1], rows[1::size]), workers, ahead=1) as chunks:
         yield from chunks
 
 

@@ -7,10 +7,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from testnet.networks.acceleration import cudnn, kernels
+from testnet.networks.acceleration import composites, cudnn, kernels
 from testnet.networks.acceleration.kernels import IDENTITY, Activation
 from testnet.networks.acceleration.uses import Uses
-from testnet.networks.tape import MAYBE_VIEWS, Step, Tape, Value, leaves, replaced
+from testnet.networks.tape import MAYBE_VIEWS, Step, Tape, Value, are_constant, as_linear, constant_of, leaves, replaced
 
 _PLAIN_ACTIVATIONS = {
     "relu": Activation("relu"),
@@ -47,7 +47,7 @@ class _Layer:
 
 def fuse(tape: Tape) -> list[Step]:
     """Steps that give the tape's outputs. Those that do not depend on the inputs are run here, once."""
-    return _Fusion(tape, _fold_constants(tape)).rewrite()
+    return _Fusion(tape, list(map(as_linear, _fold_constants(tape)))).rewrite()
 
 
 def _fold_constants(tape: Tape) -> list[Step]:
@@ -68,14 +68,6 @@ def _require_finite(tensor: Tensor) -> tuple[()]:
     if not abs(tensor.sum().item()) < 1e30:
         raise NotReplayable("it has values that are not finite")
     return ()
-
-
-def _constant(value: Value | None) -> Tensor | None:
-    return None if value is None else value.constant
-
-
-def _is_constant(*values: Value | None) -> bool:
-    return all(value is None or (value.constant is not None and value.dtype.is_floating_point) for value in values)
 
 
 def _activation(step: Step) -> Activation | None:
@@ -110,7 +102,8 @@ class _Fusion:
         finite: set[Value] = set(self._tape.constants)
         for step in self._steps:
             if step not in layers:
-                rewritten.append(_order_free(step, self._on_cpu))
+                composite = composites.rebuilt(step, self._uses) if self._on_cpu else None
+                rewritten.append(composite or _order_free(step, self._on_cpu))
             elif step is layers[step].steps[-1]:
                 kernel = self._kernel(layers[step])
                 if self._on_cpu and layers[step].activation.hides_nan:
@@ -129,7 +122,7 @@ class _Fusion:
         if step.name not in ("conv1d", "conv2d", "conv3d", "linear") or len(step.args) < 2:
             return None
         x, weight, bias = step.args[0], step.args[1], step.argument(2, "bias")
-        if not _is_constant(weight, bias) or not x.shape.numel() or weight.constant.device != self._tape.device:
+        if not are_constant(weight, bias) or not x.shape.numel() or weight.constant.device != self._tape.device:
             return None
         if x.dtype != torch.float32 if self._on_cpu else step.name == "linear" or x.dtype == torch.float64:
             return None
@@ -139,7 +132,7 @@ class _Fusion:
                 return None
         elif len(x.shape) != len(weight.shape) or _geometry(step) is None:
             return None
-        layer = _Layer([step], weight.constant, _constant(bias))
+        layer = _Layer([step], weight.constant, constant_of(bias))
         for absorb in (self._absorb_norm, self._absorb_sum, self._absorb_activation):
             (follower, *others) = self._uses.readers[layer.result] or [None]
             if follower and not others and follower not in taken and self._can_wait(layer, follower):
@@ -160,7 +153,7 @@ class _Fusion:
         names = ("running_mean", "running_var", "weight", "bias")
         statistics = [step.argument(position, name) for position, name in enumerate(names, start=1)]
         on_channels = layer.steps[0].name != "linear" or len(layer.result.shape) == 2
-        if not on_channels or not _is_constant(*statistics):
+        if not on_channels or not are_constant(*statistics):
             return
         mean, variance, gain, shift = (None if each is None else each.constant.double() for each in statistics)
         assert mean is not None and variance is not None
@@ -184,7 +177,9 @@ class _Fusion:
         layer.steps.append(step)
 
     def _absorb_activation(self, layer: _Layer, step: Step) -> None:
-        activation = _activation(step)
+        activation, rows = _activation(step), layer.result.shape[:-1].numel()
+        if layer.steps[0].name == "linear" and not kernels.linear_takes_activation(layer.weight, rows):
+            return
         # After a sum, and on a GPU, the operator has only ReLU.
         if activation and (activation.name == "relu" or (self._on_cpu and layer.residual is None)):
             layer.activation = activation
@@ -195,7 +190,7 @@ class _Fusion:
         x = first.args[0]
         kernel: Any
         if first.name == "linear":
-            kernel = kernels.Linear(layer.weight, layer.bias, x.shape[:-1].numel(), layer.activation)
+            kernel = kernels.linear(layer.weight, layer.bias, x.shape[:-1].numel(), layer.activation)
         else:
             kind, dtype = kernels.Convolution if self._on_cpu else cudnn.Convolution, first.results[0].dtype
             weight, bias = layer.weight.to(dtype), None if layer.bias is None else layer.bias.to(dtype)

@@ -5,6 +5,7 @@ The oneDNN operators are private to PyTorch, so `available` looks for them first
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, NamedTuple
 
 import torch
@@ -83,6 +84,33 @@ class Linear:
 
     def __call__(self, x: Tensor) -> Tensor:
         return _ONEDNN._linear_pointwise.default(x, self._weight, self._bias, *self._activation)
+
+
+def has_quick_linear() -> bool:
+    """With AVX2 alone, oneDNN's linear kernel is a quarter slower than torch's own product."""
+    return torch.backends.cpu.get_cpu_capability() != "AVX2"
+
+
+def linear_takes_activation(weight: Tensor, rows: int) -> bool:
+    """With AVX2 a convolution of size 1 does both in one pass. It is slow to start, and slow with many inputs."""
+    return has_quick_linear() or (weight.shape[1] < 384 and rows * weight.numel() >= 16 * SMALLEST_PRODUCT)
+
+
+def linear(weight: Tensor, bias: Tensor | None, rows: int, activation: Activation = IDENTITY) -> Callable[..., Tensor]:
+    """The quickest kernel for always this many rows."""
+    if has_quick_linear():
+        return Linear(weight, bias, rows, activation)
+    if activation is IDENTITY:
+        return partial(torch.nn.functional.linear, weight=weight, bias=bias)
+    outputs, inputs = weight.shape
+    geometry = Geometry([0, 0], [1, 1], [1, 1], 1)
+    kernel = Convolution(weight.contiguous()[..., None, None], bias, (1, inputs, rows, 1), geometry, activation)
+
+    def multiply(x: Tensor) -> Tensor:
+        image = kernel(x.reshape(1, rows, 1, inputs).permute(0, 3, 1, 2))
+        return image.permute(0, 2, 3, 1).reshape(*x.shape[:-1], outputs)
+
+    return multiply
 
 
 class Convolution:

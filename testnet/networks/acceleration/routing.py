@@ -23,6 +23,7 @@ class Routing(TorchFunctionMode):
     def __init__(self, runner: Runner, unpacks: bool) -> None:
         super().__init__()
         self._runner, self._unpacks = runner, unpacks
+        self._routes_linear = kernels.has_quick_linear()
         self._own = {id(tensor) for tensor in runner.tensors if tensor.dtype == torch.float32 and is_plain(tensor)}
         self._kernels: dict[Any, Callable[[Tensor], Tensor] | None] = {}
 
@@ -34,6 +35,9 @@ class Routing(TorchFunctionMode):
         if (func is torch.nn.functional.linear or func in _CONVOLUTIONS) and not kwargs:
             if kernel := self._kernel(func, *args):
                 return kernel(args[0])
+        elif func is torch.addmm and len(args) == 3 and not kwargs:
+            if kernel := self._kernel(func, args[1], args[2], args[0]):
+                return kernel(args[1])
         elif func is torch.lstm and self._unpacks and args[0].ndim == 2 and not args[7]:
             return packed_lstm(*args)
         elif func is Tensor.view and not kwargs and not isinstance(args[1], torch.dtype):
@@ -43,13 +47,15 @@ class Routing(TorchFunctionMode):
     def _kernel(
         self, func: Any, x: Tensor, weight: Tensor, bias: Tensor | None = None, *options: Any
     ) -> Callable[[Tensor], Tensor] | None:
-        ours = id(weight) in self._own and (bias is None or (id(bias) in self._own and bias.shape == weight.shape[:1]))
+        key = (id(weight), id(bias), func, weight.ndim == 2 or x.ndim, repr(options))
+        ours = id(weight) in self._own and (bias is None or id(bias) in self._own)
+        weight = weight.t() if func is torch.addmm else weight
+        ours &= bias is None or bias.shape == weight.shape[:1]
         plain = x.dtype == torch.float32 and is_plain(x) and x.ndim > 1 and weight.ndim > 1
         if not (ours and plain) or torch.is_grad_enabled() or torch.is_autocast_enabled("cpu"):
             return None
-        if x.numel() * weight.shape[0] < kernels.SMALLEST_PRODUCT and weight.ndim == 2:
+        if weight.ndim == 2 and (x.numel() * weight.shape[0] < kernels.SMALLEST_PRODUCT or not self._routes_linear):
             return None
-        key = (id(weight), id(bias), weight.ndim == 2 or x.ndim, repr(options))
         if key not in self._kernels:
             if func not in _CONVOLUTIONS:
                 self._kernels[key] = kernels.Linear(weight, bias, x.shape[:-1].numel())

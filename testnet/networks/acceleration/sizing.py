@@ -5,12 +5,16 @@ from dataclasses import dataclass
 
 import torch
 
-from testnet.networks.tape import RECURRENT, Step, Tape
+from testnet.networks.tape import RECURRENT, Step, Tape, as_linear
 
 CACHE_BYTES = 2 << 20
 """What one core's largest activation should come to, so that the next layer finds it in the cache."""
 MEMORY_BYTES = 256 << 20
 """What no activation should pass, and what a GPU is given."""
+REUSED_BYTES = 24 << 20
+"""What one core's should stay under: from 32 MB on, glibc maps and zeroes new memory for each tensor."""
+GRU_ROWS = 256
+"""A GRU works a step at a time, so its calls need many observations."""
 WEIGHT_REUSE = 512
 """The multiplications that each weight should serve in a call, to pay for fetching it from memory."""
 LAYER_MULTIPLICATIONS = 2e7
@@ -29,6 +33,7 @@ class Cost:
     layers: int
     is_recurrent: bool
     has_lstm: bool
+    has_gru: bool
     convolves: bool
 
     @classmethod
@@ -37,7 +42,7 @@ class Cost:
         for step in tape.steps:
             if tape.obstacle or not varying.isdisjoint(step.reads):
                 varying.update(step.results)
-        layers = [step for step in tape.steps if _is_layer(step)]
+        layers = [step for step in map(as_linear, tape.steps) if _is_layer(step)]
         recurrent = [step for step in tape.steps if step.name in RECURRENT]
         # A recurrent layer uses each of its matrices once for each step.
         matrices = [sum(each.shape.numel() for each in step.reads if each.constant is not None) for step in recurrent]
@@ -51,6 +56,7 @@ class Cost:
             layers=len(layers) + len(recurrent),
             is_recurrent=stepwise > others,
             has_lstm=tape.uses("lstm"),
+            has_gru=tape.uses("gru"),
             convolves=any(step.name != "linear" for step in layers),
         )
 
@@ -71,9 +77,10 @@ class Cost:
         if device.type != "cpu":
             return min(most, 1 << 16)
         for_weights = math.ceil(WEIGHT_REUSE * self.weights / max(self.multiplications, 1))
+        for_weights = min(for_weights, threads * REUSED_BYTES // self.largest_bytes)
         # The LSTM kernel works on one step at a time, so more of them fit.
         for_cache = threads * CACHE_BYTES * (1 + self.has_lstm) // self.largest_bytes
-        return min(most, 1 << 16, max(2, for_weights, for_cache))
+        return min(most, 1 << 16, max(2, for_weights, for_cache, GRU_ROWS * self.has_gru))
 
 
 def _is_layer(step: Step) -> bool:
