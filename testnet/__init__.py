@@ -3,6 +3,7 @@
 from typing import TYPE_CHECKING
 
 from testnet.core.libraries import lazy_names
+from testnet.core.version import VERSION
 
 if TYPE_CHECKING:
     from testnet.api.comparing import compare
@@ -18,6 +19,7 @@ if TYPE_CHECKING:
     from testnet.gates.rules import Rule
     from testnet.networks import Network, load_network
 
+__version__ = VERSION
 __all__ = [
     "Evaluation",
     "Network",

@@ -123,4 +123,4 @@ def test_acceleration_and_device(row, device, always_tuned, plans):
     nn.init.dirac_(identity.weight)
     options = {"mini_batch_size": 16, "execution_environment": device, "compute_precision": "float32"}
     assert testnet(Network(identity), y, q.t, metric, **options) == close(expected, 1e-5)
-    assert plans().tuning.acceleration == ("replay" if device == "cpu" else "none")
+    assert plans().tuning.acceleration == "replay"

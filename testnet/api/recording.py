@@ -2,7 +2,6 @@
 
 from collections.abc import Hashable
 from dataclasses import dataclass, replace
-from importlib.metadata import version
 from typing import Any
 
 import torch
@@ -18,6 +17,7 @@ from testnet.core.batch import Batch, Key
 from testnet.core.cutting import Block, make_cases, refuse_nan
 from testnet.core.errors import invalid
 from testnet.core.sharing import Gather, disagreement
+from testnet.core.version import VERSION
 from testnet.engine.blocks import Blocks
 from testnet.engine.builtin import block_size, read_block, readings_of
 from testnet.engine.pairing import Heads
@@ -30,7 +30,6 @@ from testnet.metrics.settling import Readings
 from testnet.metrics.statistics import Statistic
 from testnet.metrics.tally import nothing_to_score
 
-_VERSION = version("testnet-torch")
 _FEWEST_TO_TELL = 1 << 16
 """However low the limit on scores, this many outputs are seen before the task is told from the targets."""
 
@@ -179,7 +178,7 @@ class Recording:
         return record
 
     def _info(self) -> dict[str, Any]:
-        versions = {"testnet": _VERSION, "torch": str(torch.__version__)}
+        versions = {"testnet": VERSION, "torch": str(torch.__version__)}
         if not self._request.has_network:
             return versions
         module, tuning = self._job.network.module, self._plan.tuning
