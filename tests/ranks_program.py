@@ -64,8 +64,9 @@ def check_case_5():
 
 def check_case_7():
     if dist.is_initialized():
-        net = nn.parallel.DistributedDataParallel(nn.Sequential(nn.BatchNorm1d(4), NET))
-        net(X).sum().backward()
+        device = "cuda" if dist.get_backend() == "nccl" else "cpu"
+        net = nn.parallel.DistributedDataParallel(nn.Sequential(nn.BatchNorm1d(4), nn.Linear(4, 3)).to(device))
+        net(X.to(device)).sum().backward()
         if RANK == 0:
             assert testnet(net, X, Y, "accuracy") == testnet(net.module, X, Y, "accuracy")
         same(net, X, Y, CLASSES)

@@ -55,7 +55,7 @@ class WithShortcuts(nn.Module):
         Predictor,
         lambda net: lambda x, owner=SimpleNamespace(parts={"net": Predictor(net)}): owner.parts["net"].net(x),  # noqa: B008
         WithShortcuts,
-        nn.DataParallel,
+        lambda net: nn.DataParallel(net).cpu(),
         torch.compile,
     ],
 )

@@ -120,6 +120,17 @@ def test_every_call_gives_the_cpus_values(name, small_blocks):
 
 
 @cuda
+def test_a_slight_leak_of_padding_is_not_taken_for_rounding():
+    class Leaky(Tagger):
+        def forward(self, x, attention_mask):
+            return self.layer(x) + 3e-4 * x.shape[1]
+
+    net, x = Leaky(), workload("tokens", 100)[1]
+    expected = [net(each[None], None)[0].detach() for each in x]
+    torch.testing.assert_close(minibatchpredict(net, x, execution_environment="gpu"), expected)
+
+
+@cuda
 def test_data_on_the_device_and_errors_that_are_put_off(small_blocks):
     device, x, labels = torch.accelerator.current_accelerator(), torch.rand(300, 3), torch.arange(300) % 3
     expected = 100 * (x.argmax(1) == labels).double().mean().item()

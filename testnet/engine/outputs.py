@@ -147,11 +147,11 @@ def agree(first: Tensor, second: Tensor, tolerance: float, context: Tensor | Non
     return torch.allclose(first, second, rtol=0, atol=tolerance * scale, equal_nan=True)
 
 
-def rounding_tolerance(device: torch.device, *dtypes: torch.dtype | None) -> float:
-    """How far two orders of the same arithmetic may lie apart. A GPU may use TF32 for float32."""
+def rounding_tolerance(tf32: bool, *dtypes: torch.dtype | None) -> float:
+    """How far two orders of the same arithmetic may lie apart."""
     if torch.bfloat16 in dtypes:
         return 5e-2
-    return 1e-2 if torch.float16 in dtypes or device.type != "cpu" else 1e-4
+    return 1e-2 if torch.float16 in dtypes or tf32 else 1e-4
 
 
 def time_major_error(tape: Tape, attention_too: bool) -> TestnetError | None:

@@ -13,7 +13,9 @@ from testnet.engine.samples import Samples
 from testnet.engine.sequences import Sequencing
 from testnet.engine.trial import REFUSALS, Trial
 from testnet.formats.parser import parse_formats
+from testnet.networks.environment import uses_tf32
 from testnet.networks.origin import find_origins
+from testnet.networks.tape import RECURRENT
 
 Outputs = dict[Key, Output]
 
@@ -27,10 +29,11 @@ class Probe:
 
     @property
     def tolerance(self) -> float:
-        runner, dtypes = self.trial.runner, [each.dtype for each in self.trial.seen.outputs.values()]
-        return rounding_tolerance(
-            self.trial.caller.device, runner.dtype, runner.autocast and runner.autocast[1], *dtypes
-        )
+        trial, runner = self.trial, self.trial.runner
+        shows_cudnn = any(step.name.startswith("conv") or step.name in RECURRENT for step in trial.seen.tape.steps)
+        tf32 = uses_tf32(trial.caller.device, cudnn=shows_cudnn or not trial.is_transparent)
+        dtypes = [each.dtype for each in trial.seen.outputs.values()]
+        return rounding_tolerance(tf32, runner.dtype, runner.autocast and runner.autocast[1], *dtypes)
 
     def describe(self, raw: dict[Key, Tensor], count: int) -> Outputs:
         """The outputs' layouts, from those of a call on `count` observations."""

@@ -138,6 +138,12 @@ def at_precision(device: torch.device, precision: str) -> Iterator[None]:
         yield
 
 
+def uses_tf32(device: torch.device, cudnn: bool) -> bool:
+    """Whether products of float32, or with `cudnn` convolutions and recurrent layers too, are rounded to 10 bits."""
+    flags = _precision_flags(device)[: None if cudnn else 1]
+    return device.type == "cuda" and any(each.fp32_precision == "tf32" for each in flags)
+
+
 def _precision_flags(device: torch.device) -> list[Any]:
     backends: Any = torch.backends
     if device.type == "cuda":
