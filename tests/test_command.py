@@ -21,7 +21,7 @@ from torch import nn
 
 from benchmarks.models import SHARED_DATA
 from testnet import Evaluation, TestnetError
-from testnet.api.evaluating import EvaluateKeywords
+from testnet.api.passes import EvaluateKeywords
 from testnet.cli.flags import OPTIONS
 from testnet.cli.main import main
 from testnet.networks.checkpoints import load_checkpoint

@@ -3,6 +3,7 @@
 A block whose first line is a file's name becomes that file, and lines that start with `testnet` or `torchrun` run.
 """
 
+import inspect
 import re
 import runpy
 import shlex
@@ -13,6 +14,8 @@ from pathlib import Path
 
 import pytest
 
+import testnet
+from testnet import classifier, datastores, metrics
 from testnet.cli.main import main
 
 ROOT = Path(__file__).parents[1]
@@ -53,6 +56,15 @@ def test_links_lead_somewhere():
     for page in [ROOT / "README.md", *ROOT.glob("docs/*.md")]:
         for link in re.findall(r"\]\((?!http)([^)#]+)", page.read_text()):
             assert (page.parent / link).exists(), f"{page.name}: {link}"
+
+
+@pytest.mark.parametrize("module", [testnet, metrics, datastores, classifier], ids=lambda module: module.__name__)
+def test_public_names_have_examples_and_their_members_docstrings(module):
+    public = {name: getattr(module, name) for name in module.__all__}
+    assert [name for name, each in public.items() if ">>>" not in each.__doc__] == []
+    for kind in [each for name, each in public.items() if inspect.isclass(each) and not name.endswith("Metric")]:
+        members = inspect.getmembers(kind, lambda each: inspect.isfunction(each) or isinstance(each, property))
+        assert [name for name, each in members if name[0] != "_" and not inspect.getdoc(each)] == []
 
 
 def test_the_demo_learns(capsys):

@@ -12,10 +12,8 @@ from sklearn import metrics as sk
 
 from benchmarks import simulations
 from testnet import Evaluation, Rule, TestnetError, TestnetWarning, compare, gate
-from testnet.core.metric_names import NAMES
 from testnet.gates.config import read_rules
 from testnet.metrics import RecallMetric
-from testnet.metrics.names import BUILTINS
 
 from_scores = Evaluation.from_scores
 
@@ -27,10 +25,6 @@ def with_mistakes(wrong, count=100, **options):
 
 def statuses(result):
     return dict(zip(result.table["slice"], result.table["status"], strict=True))
-
-
-def test_the_names_that_load_no_torch_are_all_the_metrics():
-    assert sorted(NAMES) == sorted(BUILTINS)
 
 
 def test_39_a_drop_fails_and_shows_both_values_and_what_broke():

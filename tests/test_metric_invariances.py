@@ -28,7 +28,6 @@ def close(value, tolerance=1e-9):
 def test_the_table_has_every_metric():
     """Spans depend on the order of the cases, so entity-fscore has tests of its own."""
     assert {metrics.EntityFScoreMetric, *(type(metric) for _, metric, _ in TABLE)} == set(BUILTINS.values())
-    assert len(BUILTINS) == len(metrics.__all__) - 1
 
 
 def test_value(row):

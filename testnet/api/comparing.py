@@ -65,6 +65,10 @@ class Comparison:
     Attributes:
         table: for each metric the `baseline`, the `candidate`, their `difference` with its `low` and `high`
             bounds and its `p_value`, and the `count` of observations.
+
+    >>> old, new = (Evaluation.from_scores(scores, [1, 0]) for scores in ([0.9, 0.2], [0.9, 0.6]))
+    >>> compare(new, old).broken.index.tolist()
+    [1]
     """
 
     def __init__(self, paired: Pair, table: pd.DataFrame) -> None:

@@ -1,22 +1,9 @@
 """``evaluate``."""
 
-from collections.abc import Hashable, Mapping, Sequence
 from typing import Any, Unpack, overload
 
-import pandas as pd
-
 from testnet.api.evaluation import Evaluation
-from testnet.api.passes import DEFAULT_LIMIT, record_pass, spelt
-from testnet.core.options import ScoreKeywords
-
-
-class EvaluateKeywords(ScoreKeywords, total=False):
-    task: str
-    metadata: pd.DataFrame | Mapping[Any, Any] | Sequence[Hashable] | None
-    ids: Any
-    groups: Any
-    keep_scores: bool | float
-    network_output: str | int | None
+from testnet.api.passes import DEFAULT_LIMIT, EvaluateKeywords, record_pass, spelt
 
 
 @overload

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Hashable, Sequence
 from functools import cached_property, partial
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Unpack, overload
 
 import pandas as pd
 from numpy.typing import ArrayLike
@@ -16,7 +16,7 @@ from testnet.analysis.observations import column_of, means, observation_table, s
 from testnet.analysis.record import Raw, Record
 from testnet.analysis.restoring import outputs_of
 from testnet.analysis.samples import Slicing
-from testnet.api.passes import CustomValues, record_scores, spelt
+from testnet.api.passes import CustomValues, EvaluateKeywords, record_scores, spelt
 from testnet.core import checks
 from testnet.core.errors import invalid
 from testnet.core.writing import PathLike, write_text
@@ -42,6 +42,13 @@ class Evaluation:
 
     def __init__(self, record: Record) -> None:
         self._record = record
+
+    @overload
+    @classmethod
+    def from_scores(cls, scores: Any, targets: Any, **options: Unpack[EvaluateKeywords]) -> "Evaluation": ...
+    @overload
+    @classmethod
+    def from_scores(cls, scores: Any, targets: Any, **options: Any) -> "Evaluation": ...
 
     @classmethod
     def from_scores(cls, scores: Any, targets: Any, **options: Any) -> "Evaluation":
@@ -74,6 +81,7 @@ class Evaluation:
 
     @property
     def task(self) -> str:
+        """One of binary, multiclass, multilabel, regression and forecasting."""
         return self._record.task
 
     @property

@@ -2,7 +2,7 @@
 
 import copy
 import math
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import fields, replace
 from typing import Any
 
@@ -28,8 +28,16 @@ from testnet.formats.labels import is_numeral, match_names, name_key
 from testnet.metrics.custom import CustomMetric
 
 DEFAULT_LIMIT = 1 << 30
-_OWN = ("task", "keep_scores", "network_output", *(field.name for field in fields(Asked)))
 _AS_THEY_ARE = {"execution_environment": "cpu", "progress": False}
+
+
+class EvaluateKeywords(ScoreKeywords, total=False):
+    task: str
+    metadata: pd.DataFrame | Mapping[Any, Any] | Sequence[Hashable] | None
+    ids: Any
+    groups: Any
+    keep_scores: bool | float
+    network_output: str | int | None
 
 
 def _limit(value: Any) -> float:
@@ -39,7 +47,7 @@ def _limit(value: Any) -> float:
 
 
 def spelt(given: Mapping[str, Any], options: Mapping[str, Any]) -> dict[str, Any]:
-    return {**given, **respell("option", options, [*_OWN, *ScoreKeywords.__annotations__])}
+    return {**given, **respell("option", options, list(EvaluateKeywords.__annotations__))}
 
 
 def record_pass(net: Any, data: Any, targets: Any, keywords: dict[str, Any], has_network: bool = True) -> Record:
@@ -47,7 +55,7 @@ def record_pass(net: Any, data: Any, targets: Any, keywords: dict[str, Any], has
     asked = Asked(*(keywords.get(field.name) for field in fields(Asked)))
     limit = _limit(keywords.get("keep_scores", DEFAULT_LIMIT))
     request = Request(task, asked, limit, keywords.get("network_output"), has_network)
-    options = Options.parse({name: value for name, value in keywords.items() if name not in _OWN})
+    options = Options.parse({name: value for name, value in keywords.items() if name in ScoreKeywords.__annotations__})
     with opened(net, data, targets, options, scores=True, **asked.needs()) as job:
         asked.check(job.source.columns, job.source.count)
         return run(job, lambda plan: Recording(request, plan, job))

@@ -58,6 +58,11 @@ class CompactClassificationNeuralNetwork:
     """What `compact` gives: all that it takes to predict and to test. See docs/fitcnet.md.
 
     In its methods `x` is as for `fitcnet`, and `y` the labels or a column's name: by default the response's.
+
+    >>> from testnet import fitcnet
+    >>> model = fitcnet([[1.0], [2.0], [3.0], [7.0], [8.0], [9.0]], list("aaabbb"), standardize=True, seed=0)
+    >>> model.compact().loss([[0.0], [10.0]], ["a", "a"])
+    0.5
     """
 
     def __init__(self, fitted: Fitted) -> None:
@@ -77,14 +82,17 @@ class CompactClassificationNeuralNetwork:
 
     @property
     def response_name(self) -> Hashable:
+        """The name of the labels' column."""
         return self._fitted.response_name
 
     @property
     def num_predictors(self) -> int:
+        """A categorical one counts once."""
         return len(self._fitted.predictors.names)
 
     @property
     def predictor_names(self) -> list[Hashable]:
+        """In the order of a matrix's columns."""
         return list(self._fitted.predictors.names)
 
     @property
@@ -104,6 +112,7 @@ class CompactClassificationNeuralNetwork:
 
     @property
     def sigma(self) -> Values:
+        """The deviations that go with `mu`."""
         return frozen(self._fitted.parameters.sigma)
 
     @property
@@ -113,11 +122,13 @@ class CompactClassificationNeuralNetwork:
 
     @property
     def activations(self) -> str | list[str]:
+        """One name for all hidden layers, or one for each."""
         given = self._fitted.settings.activations
         return given if isinstance(given, str) else list(given)
 
     @property
     def output_layer_activation(self) -> str:
+        """What turns the last layer into scores."""
         return self._fitted.settings.output_layer_activation
 
     @property
@@ -127,10 +138,12 @@ class CompactClassificationNeuralNetwork:
 
     @property
     def layer_biases(self) -> list[Values]:
+        """A vector for each of `layer_weights`."""
         return list(map(frozen, self._fitted.parameters.biases))
 
     @property
     def prior(self) -> Values:
+        """Each class's probability, as used in training."""
         return frozen(self._fitted.prior)
 
     @property

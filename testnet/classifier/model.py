@@ -21,7 +21,12 @@ from testnet.metrics.base import Values
 
 
 class ClassificationNeuralNetwork(CompactClassificationNeuralNetwork):
-    """A fully connected classifier with its training data. The constructor is `fitcnet`."""
+    """A fully connected classifier with its training data. The constructor is `fitcnet`.
+
+    >>> model = fitcnet([[1.0], [2.0], [3.0], [7.0], [8.0], [9.0]], list("aaabbb"), standardize=True, seed=0)
+    >>> model.num_observations, model.resub_loss()
+    (6, 0.0)
+    """
 
     def __init__(self, x: Any, y: Any = None, **options: Any) -> None:
         with plain_torch():
@@ -35,6 +40,7 @@ class ClassificationNeuralNetwork(CompactClassificationNeuralNetwork):
 
     @property
     def y(self) -> Any:
+        """The labels of the rows used."""
         return self._fitted.classes.labels(self._origin.data.truth.numpy())
 
     @property
@@ -44,6 +50,7 @@ class ClassificationNeuralNetwork(CompactClassificationNeuralNetwork):
 
     @property
     def num_observations(self) -> int:
+        """The number of rows used."""
         return len(self._origin.data.truth)
 
     @property
@@ -53,18 +60,22 @@ class ClassificationNeuralNetwork(CompactClassificationNeuralNetwork):
 
     @property
     def solver(self) -> str:
+        """Either "LBFGS" or "Gradient Descent"."""
         return {"lbfgs": "LBFGS", "sgd": "Gradient Descent"}[self._fitted.settings.solver]
 
     @property
     def learning_rate(self) -> float:
+        """The step size of gradient descent."""
         return self._fitted.settings.learning_rate
 
     @property
     def iteration_limit(self) -> int:
+        """As asked for; `convergence_info` has the iterations taken."""
         return self._fitted.settings.iteration_limit
 
     @property
     def display_info(self) -> bool:
+        """Whether the fit printed its progress."""
         return self._fitted.settings.display_info
 
     @property
@@ -95,13 +106,16 @@ class ClassificationNeuralNetwork(CompactClassificationNeuralNetwork):
         return self.predict(self._origin.data.x)
 
     def resub_margin(self) -> Values:
+        """`margin`, on the training data."""
         return self._resubstituted().margin()
 
     def resub_edge(self) -> float:
+        """`edge`, on the training data."""
         return self._resubstituted().edge()
 
     @any_spelling
     def resub_loss(self, loss_fun: LossFunction = "mincost") -> float:
+        """`loss`, on the training data."""
         return self._resubstituted().loss(loss_fun, self._fitted.cost)
 
     def compact(self) -> CompactClassificationNeuralNetwork:

@@ -27,6 +27,11 @@ class ClassificationPartitionedModel:
 
     Attributes:
         trained: the compact model of each fold.
+
+    >>> from testnet import fitcnet
+    >>> model = fitcnet([[1.0], [2.0], [3.0], [7.0], [8.0], [9.0]], list("aaabbb"), standardize=True, seed=0)
+    >>> model.crossval(kfold=3).kfold_loss()
+    0.0
     """
 
     __slots__ = ("_data", "_fitted", "_folds", "_scores", "trained")
@@ -55,14 +60,17 @@ class ClassificationPartitionedModel:
 
     @property
     def class_names(self) -> Any:
+        """In the order of the scores."""
         return self._fitted.classes.all
 
     @property
     def response_name(self) -> Hashable:
+        """The name of the labels' column."""
         return self._fitted.response_name
 
     @property
     def num_observations(self) -> int:
+        """The number of rows in the model's `x`."""
         return len(self._data.truth)
 
     def _pooled(self, folds: Folds) -> tuple[Tensor, Tensor, Tensor]:
@@ -92,10 +100,12 @@ class ClassificationPartitionedModel:
         return self._fitted.predictions(*self._in_order())
 
     def kfold_margin(self) -> Values:
+        """Each row's margin, from the model that did not see it."""
         return self._fitted.scored(*self._in_order(), self._data.truth, None).margin()
 
     @any_spelling
     def kfold_edge(self, folds: Folds = None) -> float:
+        """The mean margin, over the same rows as `kfold_loss`."""
         return self._scored(folds).edge()
 
     @any_spelling

@@ -12,7 +12,15 @@ _held: ContextVar[list[str] | None] = ContextVar("held", default=None)
 
 
 class TestnetError(ValueError):
-    """The caller's input is wrong. The message names the argument, the problem and the fix."""
+    """The caller's input is wrong. The message names the argument, the problem and the fix.
+
+    >>> from testnet import testnet
+    >>> try:
+    ...     testnet(lambda x: x, [1.0], [1.0], "mae", mini_batch_size=0)
+    ... except TestnetError as error:
+    ...     print(error)
+    mini_batch_size: expected a positive integer, got 0.
+    """
 
     __test__ = False
     observation: int | None = None
@@ -25,7 +33,13 @@ class TestnetError(ValueError):
 
 
 class TestnetWarning(UserWarning):
-    """A result needs a second look, such as a metric that is undefined for the data."""
+    """A result needs a second look, such as a metric that is undefined for the data.
+
+    >>> from testnet import testnet
+    >>> with warnings.catch_warnings(action="ignore", category=TestnetWarning):
+    ...     testnet(lambda x: x, [1.0, 2.0], [3.0, 3.0], "rsquared")
+    nan
+    """
 
     __test__ = False
 

@@ -1,4 +1,4 @@
-"""The names of the built-in metrics, apart from their code, so that a misspelt one is refused before torch loads."""
+"""The table of built-in metrics, apart from their code, so that a misspelt name is refused before torch loads."""
 
 import re
 from typing import Any
@@ -6,9 +6,39 @@ from typing import Any
 from testnet.core.errors import brief, invalid
 from testnet.core.spelling import choose, plain
 
-NAMES = """accuracy auc average-precision balanced-accuracy binary-crossentropy brier crossentropy dice ece edge
-entity-fscore fscore huber indexcrossentropy iou kappa mae mape max-error mcc minkowski mse nse perplexity precision
-recall rmse rsquared specificity sse""".split()  # noqa: SIM905
+METRICS = {
+    "accuracy": ("classification", "AccuracyMetric"),
+    "auc": ("ranking", "AUCMetric"),
+    "average-precision": ("ranking", "AveragePrecisionMetric"),
+    "balanced-accuracy": ("classification", "BalancedAccuracyMetric"),
+    "binary-crossentropy": ("probability", "BinaryCrossEntropyMetric"),
+    "brier": ("probability", "BrierMetric"),
+    "crossentropy": ("probability", "CrossEntropyMetric"),
+    "dice": ("classification", "DiceMetric"),
+    "ece": ("probability", "ECEMetric"),
+    "edge": ("probability", "EdgeMetric"),
+    "entity-fscore": ("spans", "EntityFScoreMetric"),
+    "fscore": ("classification", "FScoreMetric"),
+    "huber": ("regression", "HuberMetric"),
+    "indexcrossentropy": ("probability", "IndexCrossEntropyMetric"),
+    "iou": ("classification", "IoUMetric"),
+    "kappa": ("classification", "KappaMetric"),
+    "mae": ("regression", "MAEMetric"),
+    "mape": ("regression", "MAPEMetric"),
+    "max-error": ("regression", "MaxErrorMetric"),
+    "mcc": ("classification", "MCCMetric"),
+    "minkowski": ("regression", "MinkowskiMetric"),
+    "mse": ("regression", "MSEMetric"),
+    "nse": ("regression", "NSEMetric"),
+    "perplexity": ("probability", "PerplexityMetric"),
+    "precision": ("classification", "PrecisionMetric"),
+    "recall": ("classification", "RecallMetric"),
+    "rmse": ("regression", "RMSEMetric"),
+    "rsquared": ("regression", "RSquaredMetric"),
+    "specificity": ("classification", "SpecificityMetric"),
+    "sse": ("regression", "SSEMetric"),
+}
+"""Each name's module in `testnet.metrics`, and its class."""
 ALIASES = {"mean-absolute-error": "mae", "l1loss": "mae", "mean-squared-error": "mse", "l2loss": "mse"}
 
 
@@ -22,5 +52,5 @@ def read_metric_name(word: str, argument: str = "metrics") -> tuple[str, dict[st
         return "accuracy", {"num_top_k_classes": int(top[1])}
     if plain(word) in ("f1", "f1score"):
         raise invalid(argument, "a known name", brief(word), "Did you mean 'fscore'?")
-    name = choose(argument, word, [*NAMES, *ALIASES, "top5-accuracy"])
+    name = choose(argument, word, [*METRICS, *ALIASES, "top5-accuracy"])
     return ALIASES.get(name, name), {}

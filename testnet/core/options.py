@@ -3,7 +3,7 @@
 import math
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, fields
-from typing import Any, TypedDict
+from typing import Any, Literal, TypedDict, get_args
 
 from testnet.core import checks
 from testnet.core.checks import option
@@ -12,21 +12,32 @@ from testnet.core.spelling import respell
 
 DEFAULT_BATCH_SIZE = 128
 DEFAULT_IGNORE_INDEX = -100
-OUTPUT_KIND = checks.by_output(checks.one_of("auto", "logits", "probabilities"))
+OutputKind = Literal["auto", "logits", "probabilities"]
+OUTPUT_KIND = checks.by_output(checks.one_of(*get_args(OutputKind)))
 CLASS_NAMES = checks.optional(checks.by_output(checks.names))
+
+# The first is the default. Other spellings work too, so the keywords also take any string.
+OutputMode = Literal["vector", "table", "dict"]
+SequenceLength = Literal["exact", "longest", "shortest"]
+Direction = Literal["right", "left"]
+Acceleration = Literal["auto", "none", "compile"]
+Precision = Literal["auto", "float32", "tf32", "bfloat16", "float16"]
+InputEncoding = Literal["integer", "one-hot"]
+TargetEncoding = Literal["auto", "integer", "one-hot"]
+MissingTargets = Literal["error", "skip"]
 
 
 class PredictKeywords(TypedDict, total=False):
     """The options that say how the network runs."""
 
     mini_batch_size: int | None
-    sequence_length: str
-    sequence_padding_direction: str
+    sequence_length: SequenceLength | str
+    sequence_padding_direction: Direction | str
     sequence_padding_value: float
     execution_environment: Any
-    acceleration: str
-    compute_precision: str
-    categorical_input_encoding: str
+    acceleration: Acceleration | str
+    compute_precision: Precision | str
+    categorical_input_encoding: InputEncoding | str
     input_data_formats: str | Sequence[str] | Mapping[str, str]
     progress: bool | str
     distributed: bool
@@ -41,13 +52,13 @@ class PredictKeywords(TypedDict, total=False):
 class ScoreKeywords(PredictKeywords, total=False):
     """Those, and the options that say how its outputs are scored."""
 
-    categorical_target_encoding: str
+    categorical_target_encoding: TargetEncoding | str
     target_data_formats: str | Sequence[str] | Mapping[str, str]
-    output_kind: str | Mapping[str | int, str]
+    output_kind: OutputKind | str | Mapping[str | int, str]
     class_names: Iterable[Hashable] | None
     weights: Any
     ignore_index: int | Iterable[int] | None
-    missing_targets: str
+    missing_targets: MissingTargets | str
 
 
 def _indices(name: str, value: Any) -> tuple[int, ...]:
@@ -60,36 +71,36 @@ def _indices(name: str, value: Any) -> tuple[int, ...]:
 
 
 def _acceleration(name: str, value: Any) -> str:
-    return checks.one_of("auto", "none", "compile", "mex")(name, value).replace("mex", "compile")
+    return checks.one_of(*get_args(Acceleration), "mex")(name, value).replace("mex", "compile")
 
 
-def _choice(default: str, *others: str) -> Any:
-    return option(default, checks.one_of(default, *others))
+def _choice(choices: Any) -> Any:
+    return option(get_args(choices)[0], checks.one_of(*get_args(choices)))
 
 
 @dataclass(frozen=True)
 class Options:
     """Clean values of all options. Formats, devices, weights and file options are checked where they are used."""
 
-    output_mode: str = _choice("vector", "table", "dict")
+    output_mode: str = _choice(OutputMode)
     mini_batch_size: int | None = option(None, checks.optional(checks.positive_integer))
-    sequence_length: str = _choice("exact", "longest", "shortest")
-    sequence_padding_direction: str = _choice("right", "left")
+    sequence_length: str = _choice(SequenceLength)
+    sequence_padding_direction: str = _choice(Direction)
     sequence_padding_value: float = option(
         0.0, checks.number("a number other than NaN", lambda value: not math.isnan(value))
     )
     execution_environment: Any = option("auto", checks.anything)
     acceleration: str = option("auto", _acceleration)
-    compute_precision: str = _choice("auto", "float32", "tf32", "bfloat16", "float16")
-    categorical_input_encoding: str = _choice("integer", "one-hot")
-    categorical_target_encoding: str = _choice("auto", "integer", "one-hot")
+    compute_precision: str = _choice(Precision)
+    categorical_input_encoding: str = _choice(InputEncoding)
+    categorical_target_encoding: str = _choice(TargetEncoding)
     input_data_formats: Any = option("auto", checks.anything)
     target_data_formats: Any = option("auto", checks.anything)
     output_kind: Any = option("auto", OUTPUT_KIND)
     class_names: Any = option(None, CLASS_NAMES)
     weights: Any = option(None, checks.anything)
     ignore_index: tuple[int, ...] = option((DEFAULT_IGNORE_INDEX,), _indices)
-    missing_targets: str = _choice("error", "skip")
+    missing_targets: str = _choice(MissingTargets)
     distributed: bool = option(False, checks.flag)
     progress: bool | None = option(None, checks.progress)
     inputs: Any = option(None, checks.anything)

@@ -37,6 +37,7 @@ class Datastore(ABC):
 
     @property
     def is_indexable(self) -> bool:
+        """Whether it has a length, and gives observations by position."""
         return False
 
     @property

@@ -63,6 +63,7 @@ class _Composed(IndexableDatastore):
 
     @property
     def locate(self) -> Callable[[int], str] | None:
+        """A function from a position to its file, if one of the parts has files."""
         return next(filter(None, (getattr(store, "locate", None) for store in self.underlying_datastores)), None)
 
     def __len__(self) -> int:
@@ -153,10 +154,20 @@ class TransformedDatastore(_Composed):
 
 
 def combine(*datastores: Datastore) -> CombinedDatastore:
-    """Read several datastores side by side: see `CombinedDatastore`."""
+    """Read several datastores side by side: see `CombinedDatastore`.
+
+    >>> from testnet.datastores import ArrayDatastore
+    >>> combine(ArrayDatastore([1, 2]), ArrayDatastore([3, 4]), ArrayDatastore(["a", "b"])).preview()
+    (1, 3, 'a')
+    """
     return CombinedDatastore(*datastores)
 
 
 def transform(datastore: Datastore, function: Callable[..., Any]) -> TransformedDatastore:
-    """Apply a function to whatever a datastore reads: see `TransformedDatastore`."""
+    """Apply a function to whatever a datastore reads: see `TransformedDatastore`.
+
+    >>> from testnet.datastores import ArrayDatastore
+    >>> transform(ArrayDatastore([-1, 2]), abs).readall()
+    [1, 2]
+    """
     return TransformedDatastore(datastore, function)

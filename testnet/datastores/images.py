@@ -85,6 +85,7 @@ class ImageDatastore(IndexableDatastore):
         return True
 
     def locate(self, position: int) -> str:
+        """The file of the observation at this position."""
         return self.files[position]
 
     def image(self, position: int) -> Tensor:

@@ -13,8 +13,9 @@ from testnet.core.options import Options
 from testnet.engine.calling import Caller
 from testnet.engine.feeding import Feed
 from testnet.networks import Network, environment
+from testnet.networks.recorder import Recorder, SharedWrite
 from testnet.networks.runner import Runner, TensorState
-from testnet.networks.tape import Recorder, SharedWrite, Tape
+from testnet.networks.tape import Tape
 from testnet.networks.traits import Traits
 
 REFUSALS = (RuntimeError, TypeError, ValueError, IndexError, AssertionError)

@@ -30,6 +30,7 @@ class dlarray:
 
     @property
     def shape(self) -> tuple[int, ...]:
+        """In the order of `dims`."""
         return tuple(self._data.shape)
 
     def finddim(self, label: str) -> tuple[int, ...]:

@@ -18,6 +18,11 @@ class GateResult:
     """The verdicts of a gate. It is true if it passed, and prints as a table.
 
     Each ``to_`` method returns its text, and writes it, whole or not at all, to `path` if there is one.
+
+    >>> from testnet import Evaluation, Rule, gate
+    >>> result = gate(Evaluation.from_scores([0.9, 0.6], [1, 0]), [Rule("accuracy", at_least=90)])
+    >>> result.passed, result.table["status"].tolist()
+    (False, ['failed'])
     """
 
     def __init__(self, verdicts: list[Verdict]) -> None:

@@ -70,6 +70,7 @@ class Rule:
 
     @property
     def limits(self) -> dict[str, float]:
+        """Those that are set, by the name of their option."""
         return {name: limit for name in LIMITS if (limit := getattr(self, name)) is not None}
 
     def __repr__(self) -> str:

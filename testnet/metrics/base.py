@@ -13,11 +13,13 @@ from numpy.typing import NDArray
 from testnet.core import checks
 from testnet.core.batch import Key
 from testnet.core.errors import TestnetError, brief, invalid
+from testnet.core.metric_names import METRICS
 from testnet.core.spelling import respell
 from testnet.metrics.reading import Reading
 from testnet.metrics.statistics import Statistic
 
 Values = NDArray[np.float64]
+_KEYS = {kind: name for name, (_, kind) in METRICS.items()}
 
 
 def _output_key(name: str, value: Any) -> Key:
@@ -78,6 +80,10 @@ class BuiltinMetric(_Configurable, ABC):
 
     name: str | None = None
     network_output: Key | None = None
+
+    def __init_subclass__(cls) -> None:
+        if cls.__name__ in _KEYS:
+            cls.key = _KEYS[cls.__name__]
 
     def labels(self) -> tuple[str, str]:
         """Its key in a dict, and its column in a table."""

@@ -70,11 +70,11 @@ class AccuracyMetric(_CountMetric):
 
     ``average_type="macro"`` is the mean recall of the classes in the targets, and ``class_name`` one class's.
 
-    >>> AccuracyMetric(num_top_k_classes=5).labels()
-    ('top5-accuracy', 'Top5Accuracy')
+    >>> from testnet import testnet
+    >>> round(testnet(lambda x: x, [[2.0, 0.0], [0.0, 1.0], [3.0, 0.0]], [0, 1, 1], AccuracyMetric()), 3)
+    66.667
     """
 
-    key = "accuracy"
     limits = (0, 100)
     undefined = "the class does not occur in the targets"
 
@@ -113,9 +113,13 @@ class AccuracyMetric(_CountMetric):
 
 
 class BalancedAccuracyMetric(_CountMetric):
-    """100 × the mean recall of the classes in the targets. Multilabel: the mean of that over the labels."""
+    """100 × the mean recall of the classes in the targets. Multilabel: the mean of that over the labels.
 
-    key = "balanced-accuracy"
+    >>> from testnet import testnet
+    >>> testnet(lambda x: x, [[2.0, 0.0], [0.0, 1.0], [3.0, 0.0]], [0, 1, 1], BalancedAccuracyMetric())
+    75.0
+    """
+
     limits = (0, 100)
 
     def formula(self, total: Tensor, reading: Reading) -> Values:
@@ -124,27 +128,37 @@ class BalancedAccuracyMetric(_CountMetric):
 
 
 class PrecisionMetric(_RateMetric):
-    """True positives ÷ predicted positives."""
+    """True positives ÷ predicted positives.
 
-    key = "precision"
+    >>> from testnet import testnet
+    >>> testnet(lambda x: x, [[2.0, 0.0], [0.0, 1.0], [3.0, 0.0]], [0, 1, 1], PrecisionMetric(class_name=0))
+    0.5
+    """
 
     def fraction(self, counts: Counts) -> tuple[Values, Values]:
         return counts.hits, counts.predicted
 
 
 class RecallMetric(_RateMetric):
-    """True positives ÷ actual positives."""
+    """True positives ÷ actual positives.
 
-    key = "recall"
+    >>> from testnet import testnet
+    >>> scores, labels = [[2.0, 0.0], [0.0, 1.0], [3.0, 0.0]], [0, 1, 1]
+    >>> round(testnet(lambda x: x, scores, labels, RecallMetric(average_type="weighted")), 3)
+    0.667
+    """
 
     def fraction(self, counts: Counts) -> tuple[Values, Values]:
         return counts.hits, counts.actual
 
 
 class SpecificityMetric(_RateMetric):
-    """True negatives ÷ actual negatives."""
+    """True negatives ÷ actual negatives.
 
-    key = "specificity"
+    >>> from testnet import testnet
+    >>> testnet(lambda x: x, [[2.0, 0.0], [0.0, 1.0], [3.0, 0.0]], [0, 1, 1], SpecificityMetric())
+    0.75
+    """
 
     def fraction(self, counts: Counts) -> tuple[Values, Values]:
         return counts.rejections, counts.cases - counts.actual
@@ -153,11 +167,11 @@ class SpecificityMetric(_RateMetric):
 class FScoreMetric(_AveragedMetric):
     """(1 + β²) × true positives ÷ (β² × actual positives + predicted positives).
 
-    >>> FScoreMetric(Beta=2, average_type="weighted")
-    FScoreMetric(beta=2.0, average_type='weighted')
+    >>> from testnet import testnet
+    >>> scores, labels = [[2.0, 0.0], [0.0, 1.0], [3.0, 0.0]], [0, 1, 1]
+    >>> round(testnet(lambda x: x, scores, labels, FScoreMetric(beta=2, class_name=1)), 3)
+    0.556
     """
-
-    key = "fscore"
 
     beta: float = 1.0
 
@@ -174,18 +188,24 @@ class _OverlapMetric(_AveragedMetric):
 
 
 class IoUMetric(_OverlapMetric):
-    """Intersection ÷ union, from counts pooled over all the data."""
+    """Intersection ÷ union, from counts pooled over all the data.
 
-    key = "iou"
+    >>> from testnet import testnet
+    >>> testnet(lambda x: x, [[2.0, 0.0], [0.0, 1.0], [3.0, 0.0]], [0, 1, 1], IoUMetric())
+    0.5
+    """
 
     def fraction(self, counts: Counts) -> tuple[Values, Values]:
         return counts.hits, counts.actual + counts.predicted - counts.hits
 
 
 class DiceMetric(_OverlapMetric):
-    """2 × intersection ÷ (true size + predicted size), from counts pooled over all the data."""
+    """2 × intersection ÷ (true size + predicted size), from counts pooled over all the data.
 
-    key = "dice"
+    >>> from testnet import testnet
+    >>> round(testnet(lambda x: x, [[2.0, 0.0], [0.0, 1.0], [3.0, 0.0]], [0, 1, 1], DiceMetric()), 3)
+    0.667
+    """
 
     def fraction(self, counts: Counts) -> tuple[Values, Values]:
         return 2 * counts.hits, counts.actual + counts.predicted
@@ -209,9 +229,12 @@ class _AgreementMetric(_CountMetric):
 
 
 class MCCMetric(_AgreementMetric):
-    """Matthews' correlation coefficient; 0 where the targets or the predictions are all of one class."""
+    """Matthews' correlation coefficient; 0 where the targets or the predictions are all of one class.
 
-    key = "mcc"
+    >>> from testnet import testnet
+    >>> round(testnet(lambda x: x, [[2.0, 0.0], [0.0, 1.0], [3.0, 0.0]], [0, 1, 1], MCCMetric()), 3)
+    0.5
+    """
 
     def formula(self, total: Tensor, reading: Reading) -> Values:
         excess, predicted, actual = self.shares(total, reading)
@@ -219,9 +242,13 @@ class MCCMetric(_AgreementMetric):
 
 
 class KappaMetric(_AgreementMetric):
-    """Cohen's kappa: (agreement − chance) ÷ (1 − chance)."""
+    """Cohen's kappa: (agreement − chance) ÷ (1 − chance).
 
-    key = "kappa"
+    >>> from testnet import testnet
+    >>> round(testnet(lambda x: x, [[2.0, 0.0], [0.0, 1.0], [3.0, 0.0]], [0, 1, 1], KappaMetric()), 3)
+    0.4
+    """
+
     undefined = "the targets and the predictions are all of one class"
 
     def formula(self, total: Tensor, reading: Reading) -> Values:

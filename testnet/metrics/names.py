@@ -8,14 +8,12 @@ import numpy as np
 from testnet import metrics as public
 from testnet.core.errors import brief, invalid
 from testnet.core.libraries import is_instance
-from testnet.core.metric_names import ALIASES, read_metric_name
+from testnet.core.metric_names import ALIASES, METRICS, read_metric_name
 from testnet.core.spelling import plain
 from testnet.metrics.base import BuiltinMetric
 from testnet.metrics.custom import CustomMetric, adapt
 
-BUILTINS: dict[str, type[BuiltinMetric]] = {
-    kind.key: kind for kind in (getattr(public, name) for name in public.__all__) if issubclass(kind, BuiltinMetric)
-}
+BUILTINS: dict[str, type[BuiltinMetric]] = {name: getattr(public, kind) for name, (_, kind) in METRICS.items()}
 
 
 @dataclass(frozen=True)

@@ -60,9 +60,12 @@ class _CrossEntropy(ClassificationMetric):
 
 
 class CrossEntropyMetric(_CrossEntropy):
-    """The mean over cases of −Σ t ln p. With one output channel it is the binary form."""
+    """The mean over cases of −Σ t ln p. With one output channel it is the binary form.
 
-    key = "crossentropy"
+    >>> from testnet import testnet
+    >>> round(testnet(lambda x: x, [[2.0, 0.0]], [0], CrossEntropyMetric()), 3)
+    0.127
+    """
 
     normalization_factor: str = "all-elements"
 
@@ -71,15 +74,22 @@ class CrossEntropyMetric(_CrossEntropy):
 
 
 class IndexCrossEntropyMetric(CrossEntropyMetric):
-    """Cross-entropy. Asking for it also hands custom metrics class indices, not one-hot vectors."""
+    """Cross-entropy. Asking for it also hands custom metrics class indices, not one-hot vectors.
 
-    key = "indexcrossentropy"
+    >>> from testnet import testnet
+    >>> round(testnet(lambda x: x, [[2.0, 0.0]], [0], IndexCrossEntropyMetric()), 3)
+    0.127
+    """
 
 
 class PerplexityMetric(_CrossEntropy):
-    """exp(the cross-entropy per scored token)."""
+    """exp(the cross-entropy per scored token).
 
-    key = "perplexity"
+    >>> from testnet import testnet
+    >>> round(testnet(lambda x: x, [[2.0, 0.0]], [0], PerplexityMetric()), 3)
+    1.135
+    """
+
     limits = (1, np.inf)
 
     def formula(self, total: Tensor, reading: Reading) -> Values:
@@ -87,9 +97,12 @@ class PerplexityMetric(_CrossEntropy):
 
 
 class BinaryCrossEntropyMetric(ClassificationMetric):
-    """The mean over all elements of −t ln p − (1 − t) ln(1 − p). Logits go through a sigmoid."""
+    """The mean over all elements of −t ln p − (1 − t) ln(1 − p). Logits go through a sigmoid.
 
-    key = "binary-crossentropy"
+    >>> from testnet import testnet
+    >>> round(testnet(lambda x: x, [[2.0, 0.0]], [[1, 1]], BinaryCrossEntropyMetric()), 3)
+    0.41
+    """
 
     normalization_factor: str = "all-elements"
 
@@ -112,9 +125,13 @@ class BinaryCrossEntropyMetric(ClassificationMetric):
 
 
 class BrierMetric(ClassificationMetric):
-    """The mean over cases of Σ (p − t)². With two classes or multilabel targets, the mean over elements."""
+    """The mean over cases of Σ (p − t)². With two classes or multilabel targets, the mean over elements.
 
-    key = "brier"
+    >>> from testnet import testnet
+    >>> round(testnet(lambda x: x, [[2.0, 0.0]], [0], BrierMetric()), 3)
+    0.014
+    """
+
     limits = (0, 2)
 
     def statistic(self, reading: Reading) -> Statistic:
@@ -125,9 +142,13 @@ class BrierMetric(ClassificationMetric):
 
 
 class EdgeMetric(ClassificationMetric):
-    """The mean margin: the true class's probability less the largest of the others."""
+    """The mean margin: the true class's probability less the largest of the others.
 
-    key = "edge"
+    >>> from testnet import testnet
+    >>> round(testnet(lambda x: x, [[2.0, 0.0]], [0], EdgeMetric()), 3)
+    0.762
+    """
+
     limits = (-1, 1)
     maximize = True
 
@@ -173,9 +194,12 @@ class ECEMetric(ClassificationMetric):
     """Expected calibration error of the top label: the mean gap between confidence and accuracy.
 
     The bins are equal, and hold their upper edge. Each label of multilabel targets is a prediction of its own.
+
+    >>> from testnet import testnet
+    >>> round(testnet(lambda x: x, [[2.0, 0.0]], [0], ECEMetric(num_bins=10)), 3)
+    0.119
     """
 
-    key = "ece"
     limits = (0, 1)
 
     num_bins: int = 15

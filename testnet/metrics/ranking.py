@@ -41,9 +41,12 @@ class AUCMetric(_RankMetric):
     """The chance that a positive outranks a negative, with ties as half.
 
     Each class is set against the rest, and the average is over the classes that have both sides.
+
+    >>> from testnet import testnet
+    >>> testnet(lambda x: x, [[2.0, 0.0], [0.0, 1.0], [3.0, 0.0]], [0, 1, 1], AUCMetric())
+    0.5
     """
 
-    key = "auc"
     undefined = "no class has both positive and negative cases in the targets"
 
     def scored_classes(self, reading: Reading) -> list[int]:
@@ -63,9 +66,14 @@ class AUCMetric(_RankMetric):
 
 
 class AveragePrecisionMetric(_RankMetric):
-    """The mean, over the positives, of the precision at each one's score, without interpolation."""
+    """The mean, over the positives, of the precision at each one's score, without interpolation.
 
-    key = "average-precision"
+    >>> from testnet import testnet
+    >>> scores, labels = [[2.0, 0.0], [0.0, 1.0], [3.0, 0.0]], [0, 1, 1]
+    >>> round(testnet(lambda x: x, scores, labels, AveragePrecisionMetric(class_name=1)), 3)
+    0.833
+    """
+
     undefined = "the targets have no positive case"
 
     def summary(self, positives: Side, negatives: Side) -> Any:

@@ -32,18 +32,24 @@ class _MeanError(BuiltinMetric):
 
 
 class MAEMetric(_MeanError):
-    """The mean of abs(e) over all elements; with ``normalization_factor="batch-size"``, over observations."""
+    """The mean of abs(e) over all elements; with ``normalization_factor="batch-size"``, over observations.
 
-    key = "mae"
+    >>> from testnet import testnet
+    >>> testnet(lambda x: x, [2.0, 4.0, 7.0], [2.0, 5.0, 5.0], MAEMetric())
+    1.0
+    """
 
     def statistic(self, reading: Reading) -> Statistic:
         return Sum(_power, (1,))
 
 
 class MSEMetric(_MeanError):
-    """The mean of abs(e)², without a factor ½."""
+    """The mean of abs(e)², without a factor ½.
 
-    key = "mse"
+    >>> from testnet import testnet
+    >>> round(testnet(lambda x: x, [2.0, 4.0, 7.0], [2.0, 5.0, 5.0], MSEMetric()), 3)
+    1.667
+    """
 
     def statistic(self, reading: Reading) -> Statistic:
         return Sum(_power, (2,))
@@ -52,20 +58,22 @@ class MSEMetric(_MeanError):
 class RMSEMetric(MSEMetric):
     """The root of the mean of abs(e)².
 
-    >>> RMSEMetric(NormalizationFactor="batch-size")
-    RMSEMetric(normalization_factor='batch-size')
+    >>> from testnet import testnet
+    >>> round(testnet(lambda x: x, [2.0, 4.0, 7.0], [2.0, 5.0, 5.0], RMSEMetric()), 3)
+    1.291
     """
-
-    key = "rmse"
 
     def formula(self, total: Tensor, reading: Reading) -> Values:
         return np.sqrt(super().formula(total, reading))
 
 
 class MinkowskiMetric(_MeanError):
-    """The mean of abs(e) to the power ``p``."""
+    """The mean of abs(e) to the power ``p``.
 
-    key = "minkowski"
+    >>> from testnet import testnet
+    >>> testnet(lambda x: x, [2.0, 4.0, 7.0], [2.0, 5.0, 5.0], MinkowskiMetric(p=3))
+    3.0
+    """
 
     p: float = 1.5
 
@@ -74,9 +82,12 @@ class MinkowskiMetric(_MeanError):
 
 
 class HuberMetric(_MeanError):
-    """The mean of e² ÷ 2 up to the transition point δ, and of δ × (abs(e) − δ ÷ 2) beyond it."""
+    """The mean of e² ÷ 2 up to the transition point δ, and of δ × (abs(e) − δ ÷ 2) beyond it.
 
-    key = "huber"
+    >>> from testnet import testnet
+    >>> round(testnet(lambda x: x, [2.0, 4.0, 7.0], [2.0, 5.0, 5.0], HuberMetric(transition_point=1)), 3)
+    0.667
+    """
 
     transition_point: float = 1.0
 
@@ -85,9 +96,13 @@ class HuberMetric(_MeanError):
 
 
 class MAPEMetric(_MeanError):
-    """The mean of abs(e ÷ target), as a fraction."""
+    """The mean of abs(e ÷ target), as a fraction.
 
-    key = "mape"
+    >>> from testnet import testnet
+    >>> round(testnet(lambda x: x, [2.0, 4.0, 7.0], [2.0, 5.0, 5.0], MAPEMetric()), 3)
+    0.2
+    """
+
     undefined = "it divides by the targets, and one of them is 0"
 
     def statistic(self, reading: Reading) -> Statistic:
@@ -95,9 +110,12 @@ class MAPEMetric(_MeanError):
 
 
 class SSEMetric(BuiltinMetric):
-    """The sum of abs(e)²."""
+    """The sum of abs(e)².
 
-    key = "sse"
+    >>> from testnet import testnet
+    >>> testnet(lambda x: x, [2.0, 4.0, 7.0], [2.0, 5.0, 5.0], SSEMetric())
+    5.0
+    """
 
     def statistic(self, reading: Reading) -> Statistic:
         return Sum(_power, (2,))
@@ -107,9 +125,12 @@ class SSEMetric(BuiltinMetric):
 
 
 class MaxErrorMetric(BuiltinMetric):
-    """The largest abs(e)."""
+    """The largest abs(e).
 
-    key = "max-error"
+    >>> from testnet import testnet
+    >>> testnet(lambda x: x, [2.0, 4.0, 7.0], [2.0, 5.0, 5.0], MaxErrorMetric())
+    2.0
+    """
 
     def statistic(self, reading: Reading) -> Statistic:
         return Largest(_power)
@@ -119,9 +140,13 @@ class MaxErrorMetric(BuiltinMetric):
 
 
 class NSEMetric(BuiltinMetric):
-    """Normalized squared error: SSE ÷ SST, with each response's SST about its own mean."""
+    """Normalized squared error: SSE ÷ SST, with each response's SST about its own mean.
 
-    key = "nse"
+    >>> from testnet import testnet
+    >>> round(testnet(lambda x: x, [2.0, 4.0, 7.0], [2.0, 5.0, 5.0], NSEMetric()), 3)
+    0.833
+    """
+
     needs_channels = True
     undefined = "the targets do not vary"
 
@@ -134,9 +159,13 @@ class NSEMetric(BuiltinMetric):
 
 
 class RSquaredMetric(NSEMetric):
-    """1 − SSE ÷ SST, with each response's SST about its own mean."""
+    """1 − SSE ÷ SST, with each response's SST about its own mean.
 
-    key = "rsquared"
+    >>> from testnet import testnet
+    >>> round(testnet(lambda x: x, [2.0, 4.0, 7.0], [2.0, 5.0, 5.0], RSquaredMetric()), 3)
+    0.167
+    """
+
     maximize = True
     limits = (-np.inf, 1)
 

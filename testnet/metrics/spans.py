@@ -66,9 +66,14 @@ def _tags(names: tuple[Hashable, ...] | None) -> SpanCounts:
 
 
 class EntityFScoreMetric(ClassificationMetric):
-    """2 × exact spans ÷ (predicted spans + true spans), by conlleval's rules. Ignored steps are passed over."""
+    """2 × exact spans ÷ (predicted spans + true spans), by conlleval's rules. Ignored steps are passed over.
 
-    key = "entity-fscore"
+    >>> from testnet import testnet
+    >>> scores, tags = [2 * torch.eye(3)[[1, 2, 0, 0]]], [["B-PER", "I-PER", "O", "B-PER"]]
+    >>> round(testnet(lambda x: x, scores, tags, EntityFScoreMetric(), class_names=["O", "B-PER", "I-PER"]), 3)
+    0.667
+    """
+
     maximize = True
     limits = (0, 1)
     needs_whole_observations = True

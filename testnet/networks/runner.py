@@ -15,7 +15,8 @@ from testnet.networks.copying import Copier
 from testnet.networks.loading import is_exported
 from testnet.networks.network import Network
 from testnet.networks.outputs import name_outputs
-from testnet.networks.tape import Autocast, Recorder, under
+from testnet.networks.recorder import Recorder
+from testnet.networks.tape import Autocast, under
 
 Forward = Callable[[Sequence[Tensor]], dict[Key, Tensor]]
 """From a batch of inputs, in the network's layout, to its outputs."""
