@@ -103,6 +103,12 @@ def cifar10():
     return net.eval(), images.permute(0, 3, 1, 2).contiguous(), labels
 
 
+def cifar_test():
+    """As a factory for ``testnet run``."""
+    _, images, labels = cifar10()
+    return {"data": images, "targets": labels, "class_names": CIFAR_CLASSES}
+
+
 def with_statistics(net, x):
     """An untrained network in evaluation mode, with the BatchNorm statistics of a real pass over `x`."""
     for module in net.modules():

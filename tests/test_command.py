@@ -275,7 +275,8 @@ def test_resnet_passes_against_itself_and_a_damaged_copy_fails(tmp_path):
     weights["linear.weight"][[3, 8]] *= 0.3
     np.savez(tmp_path / "damaged.npz", **weights)
     for name, file in (("good", SHARED_DATA / "cifar10/resnet20.npz"), ("bad", tmp_path / "damaged.npz")):
-        line = f"run benchmarks.models:ResNet20 examples.gate:cifar --checkpoint {file} --save {tmp_path / name} --json"
+        flags = f"--checkpoint {file} --save {tmp_path / name} --json"
+        line = f"run benchmarks.models:ResNet20 benchmarks.models:cifar_test {flags}"
         accuracy = json.loads(installed(line, cwd=ROOT).stdout)["metrics"]["accuracy"]
         assert (accuracy == pytest.approx(91.73, abs=0.02)) == (name == "good")
     flags = "--baseline good --max-drop accuracy=1 --by target"

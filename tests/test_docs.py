@@ -68,8 +68,15 @@ def test_public_names_have_examples_and_their_members_docstrings(module):
 
 
 def test_the_demo_learns(capsys):
-    runpy.run_path(str(ROOT / "examples/digits.py"))
+    runpy.run_path(str(ROOT / "examples/digits.py"), run_name="__main__")
     assert float(capsys.readouterr().out.splitlines()[-1].split()[0]) > 95
+
+
+def test_the_job_example(monkeypatch, tmp_path):
+    monkeypatch.chdir(tmp_path)
+    runpy.run_module("examples.job")
+    assert testnet.Evaluation.load("out/digits.testnet").metrics("accuracy")["value"].item() > 95
+    assert "Digits" in Path("out/digits.html").read_text()
 
 
 def test_the_classifier_example(capsys, monkeypatch, tmp_path):

@@ -67,7 +67,7 @@ class _Configurable:
 
 
 class BuiltinMetric(_Configurable, ABC):
-    key: ClassVar[str]
+    key: ClassVar[str] = "metric"
     """The name that selects it, and its key in a dict of results."""
     maximize: ClassVar[bool] = False
     limits: ClassVar[tuple[float, float]] = (0, np.inf)
