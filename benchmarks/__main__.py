@@ -17,6 +17,7 @@ CHECKS = {
     for name, check in module.CHECKS.items()
 }
 NETWORKS = [name for name, row in ROWS.items() if row.has_network and row.has_tuned_loop and name not in FAMILIES]
+HEADER = "| workload | testnet (first call) | usual | tuned (batch) | × usual (target) | × tuned | peak MB (usual) |"
 MEANS = [("networks", NETWORKS, "tuned", 1.6), ("families", FAMILIES, "usual", 3), ("families", FAMILIES, "tuned", 1.6)]
 
 
@@ -31,8 +32,8 @@ def main():
     if unknown := set(names) - {*ROWS, *CHECKS}:
         parser.error(f"unknown rows: {', '.join(unknown)}")
 
-    print("| workload | testnet (first call) | usual | tuned (batch) | × usual (target) | × tuned | peak MB (usual) |")
-    print("|---|---|---|---|---|---|---|")
+    if set(names) & set(ROWS):
+        print(HEADER, "|---" * 7 + "|", sep="\n")
     missed, ratios, notes = [], {}, []
     for name in filter(ROWS.__contains__, names):
         with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:

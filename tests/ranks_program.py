@@ -3,12 +3,14 @@
 Each check compares a distributed call with the same call in this process alone. It writes down how they went.
 """
 
+import copy
 import json
 import os
 import sys
 import time
 import traceback
 import warnings
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -66,10 +68,14 @@ def check_case_7():
     if dist.is_initialized():
         device = "cuda" if dist.get_backend() == "nccl" else "cpu"
         net = nn.parallel.DistributedDataParallel(nn.Sequential(nn.BatchNorm1d(4), nn.Linear(4, 3)).to(device))
-        net(X.to(device)).sum().backward()
+        net(X.to(device) * (1 + RANK)).sum().backward()
         if RANK == 0:
             assert testnet(net, X, Y, "accuracy") == testnet(net.module, X, Y, "accuracy")
-        same(net, X, Y, CLASSES)
+        # Each rank's BatchNorm has seen other data, and rank 0's is the one that a checkpoint would hold.
+        before, alone = net.module[0].running_var.clone(), [testnet(net, X, Y, "crossentropy")]
+        dist.broadcast_object_list(alone)
+        assert testnet(net, X, Y, "crossentropy", distributed=True) == pytest.approx(alone[0], rel=1e-6)
+        assert torch.equal(net.module[0].running_var, before)
 
 
 def check_case_8():
@@ -179,10 +185,33 @@ def check_one_rank_fails():
     same(NET, X, Y, "accuracy")
 
 
+def check_one_rank_has_a_bad_argument():
+    with pytest.raises(TestnetError, match=r"rank 1 failed.*acuracy"):
+        testnet(NET, X, Y, "acuracy" if RANK == 1 else "accuracy", distributed=True)
+    for call in (
+        partial(testnet, NET, X, Y, "accuracy"),
+        partial(evaluate, NET, X, Y),
+        partial(minibatchpredict, NET, X),
+    ):
+        for options in ({"mini_batch_size": 0}, {"colour": 1}):
+            with pytest.raises(TestnetError, match="rank 1 failed"):
+                call(distributed=True, **options if RANK == 1 else {})
+    same(NET, X, Y, "accuracy")
+
+
 def check_what_is_refused():
     for data, labels in ((X[RANK : 600 + RANK], Y[:600]), (X[RANK:], Y[RANK:])):
         with pytest.raises(TestnetError, match="ranks differ in their data"):
             testnet(NET, data, labels, "accuracy", distributed=True)
+    with pytest.raises(TestnetError, match="ranks differ in their data"):
+        testnet(NET, torch.utils.data.Subset(Items(X, Y), range(RANK, 600, SIZE)), "accuracy", distributed=True)
+    for name, value in {"weights": np.arange(701.0) + RANK, "mini_batch_size": 8 + RANK}.items():
+        with pytest.raises(TestnetError, match=f"ranks differ in {name}"):
+            testnet(NET, X, Y, "accuracy", distributed=True, **{name: value})
+    other = copy.deepcopy(NET)
+    other.bias.data += RANK / 100
+    with pytest.raises(TestnetError, match="ranks differ in their networks"):
+        testnet(other, X, Y, "accuracy", distributed=True)
     with pytest.raises(TestnetError, match="got a stream"):
         testnet(NET, iter([(X, Y)]), "accuracy", distributed=True)
 

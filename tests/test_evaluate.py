@@ -305,3 +305,10 @@ def test_half_precision_and_ragged_metadata():
     evaluation = from_scores(scores, np.arange(200) % 2, metadata=metadata)
     assert evaluation.weak_slices().empty
     assert evaluation.metrics("accuracy", by="tags")["count"].tolist() == [100, 100]
+
+
+def test_the_default_limit_keeps_scores_that_are_smaller_than_their_statistics(monkeypatch):
+    for module in ("analysis.keeping", "api.passes"):
+        monkeypatch.setattr(f"testnet.{module}.DEFAULT_LIMIT", 100)
+    kept = [Evaluation.from_scores(torch.randn(50, n), torch.arange(50) % 3).info["scores_kept"] for n in (32, 33)]
+    assert kept == [True, False]

@@ -20,6 +20,7 @@ from torch.utils.data import DataLoader, Dataset, TensorDataset, default_collate
 
 from benchmarks import models
 from testnet import Evaluation, TestnetError, TestnetWarning, evaluate, fitcnet, testnet
+from testnet.datastores import ArrayDatastore, MinibatchQueue, transform
 from tests.helpers import Lambda
 
 pytestmark = pytest.mark.skipif(not Path("/proc/self/fd").exists(), reason="needs Linux's /proc")
@@ -217,3 +218,33 @@ def test_many_calls_leave_no_threads_files_or_objects(always_tuned, caplog):
 
     (threads, files, objects), later = counts(10), counts(100)
     assert later[0] <= threads and later[1] <= files and later[2] < objects + 50
+
+
+def stop():
+    next(iter(()))
+
+
+def stopping(x, label):
+    return stop() if torch.equal(torch.as_tensor(x), X[3000]) else (x, label)
+
+
+@pytest.mark.parametrize(
+    "data",
+    [
+        lambda: Items(stop),
+        lambda: DataLoader(Items(stop), 64, num_workers=1),
+        lambda: DataLoader(Items(stop), 64, collate_fn=lambda items: default_collate(items)),
+        lambda: DataLoader(Items(stop), None),
+        lambda: transform(ArrayDatastore(X, Y), stopping),
+        lambda: MinibatchQueue(transform(ArrayDatastore(X, Y), stopping), mini_batch_format=["BC", "B"]),
+    ],
+)
+def test_a_stray_stop_iteration_is_not_the_end_of_the_data(data):
+    with leaving_nothing(RuntimeError, "StopIteration"):
+        testnet(nn.Identity(), data(), "accuracy")
+
+
+def test_a_collate_function_that_drops_items_cannot_shift_the_targets():
+    loader = DataLoader(list(X), 64, collate_fn=lambda items: default_collate(items[1:]))
+    with pytest.raises(TestnetError, match="keep every item"):
+        testnet(nn.Linear(4, 3), loader, Y, "accuracy")

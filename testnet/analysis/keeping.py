@@ -18,6 +18,8 @@ from testnet.core.sharing import Gather
 from testnet.metrics.reading import Reading
 from testnet.metrics.statistics import Statistic
 
+DEFAULT_LIMIT = 1 << 30
+
 
 def _own(values: Tensor) -> Tensor:
     half = values.dtype in (torch.float16, torch.bfloat16)
@@ -54,8 +56,8 @@ class Keeper:
         self._raw.blocks.append(block)
         self._raw.shapes.append(shape)
         self._condenses |= length > 1
-        # A few responses take less room than statistics of them would.
-        if self._classifies or length > 1 or channels > FEW_CHANNELS:
+        # A few outputs take less room than statistics of them would, so only a limit that was asked for drops them.
+        if (self._classifies and self._limit != DEFAULT_LIMIT) or length > 1 or channels > FEW_CHANNELS:
             self._used += block.outputs.nbytes
         if self._used > self._limit:
             self._give_up_scores(list(readings))
@@ -106,7 +108,7 @@ class Keeper:
             return self._raw
         statistics = usual_statistics(reading, self._classifies).values()
         return Condensed(
-            {each: joined(self._rows[each]) for each in statistics if each in self._rows},
+            {each: joined(self._rows.pop(each)) for each in dict.fromkeys(statistics) if each in self._rows},
             {each: self._overall[each] for each in statistics if each in self._overall},
             in_order(self._sizes, count),
             in_order(self._fingerprints, count),

@@ -2,8 +2,9 @@
 
 from typing import Any, Unpack, overload
 
+from testnet.analysis.keeping import DEFAULT_LIMIT
 from testnet.api.evaluation import Evaluation
-from testnet.api.passes import DEFAULT_LIMIT, EvaluateKeywords, record_pass, spelt
+from testnet.api.passes import EvaluateKeywords, record_pass, spelt
 
 
 @overload

@@ -1,21 +1,27 @@
 """From the arguments of a public call to a job for the engine."""
 
-from collections.abc import Iterator
-from contextlib import closing, contextmanager, nullcontext
+from collections.abc import Iterator, Mapping
+from contextlib import AbstractContextManager, closing, contextmanager, nullcontext
 from dataclasses import replace
 from functools import cache
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from testnet.core.errors import TestnetError, invalid
 from testnet.core.options import Options
-from testnet.core.sharing import Share, disagreement
+from testnet.core.sharing import Gather, Share, checksum, disagreement, sampled
+from testnet.core.spelling import plain
+from testnet.datastores.sources.given import read_weights
 from testnet.datastores.sources.needs import Needs
 from testnet.datastores.sources.opening import open_source
 from testnet.datastores.sources.source import Source
 from testnet.engine.plan import Job
 from testnet.networks import environment, huggingface, transforms
 from testnet.networks.network import Network, as_network
+from testnet.networks.replicas import as_on_rank_0
 from testnet.networks.traits import Traits
+
+if TYPE_CHECKING:
+    from testnet.engine.ranks import Team
 
 
 @contextmanager
@@ -27,31 +33,56 @@ def opened(
     `in_blocks` says that the result depends on where mini-batches begin.
     `describing` are the fields of `Needs` that ask for a description of the observations.
     """
-    team, share = None, Share()
-    if options.distributed:
-        from testnet.engine.ranks import Team
-
-        team = Team()
-        strict = in_blocks or options.sequence_length != "exact" or options.mini_batch_size is not None
-        share = Share(team.rank, team.size, options.plain_batch_size, strict)
-    with (
-        team.together() if team else nullcontext(),
-        environment.without_gradients(),
-        environment.lending_random_state(),
-    ):
-        network = as_network(net)
+    with _team(options.distributed) as team, environment.without_gradients(), environment.lending_random_state():
+        network, share = as_network(net), Share()
+        if team:
+            network = as_on_rank_0(network, team.rank, team.gather)
+            strict = in_blocks or options.sequence_length != "exact" or options.mini_batch_size is not None
+            share = Share(team.rank, team.size, options.plain_batch_size, strict)
         traits = Traits.of(network)
         needs = replace(_needs(network, traits, options, scores or traits.decodes_targets), share=share, **describing)
         with closing(open_source(data, targets, needs)) as source:
             _link_targets(source, traits, scores)
-            if team and len(set(found := team.gather((source.count, source.checksum, share.unit, share.strict)))) > 1:
-                raise disagreement(f"their data or its order, with {[each[0] for each in found]} observations")
+            if team:
+                _check_agreement(team.gather, source, needs)
             try:
                 yield Job(network, traits, source, options, team)
             except TestnetError as error:
                 if source.locate and error.observation is not None:
                     error.place(source.locate(error.observation))
                 raise
+
+
+@contextmanager
+def checking_arguments(keywords: Mapping[str, Any]) -> Iterator[None]:
+    """For what comes before `opened`. A rank that failed there alone would be a call ahead of the others."""
+    try:
+        yield
+    except Exception:
+        with _team(any(plain(name) == "distributed" and value is True for name, value in keywords.items())):
+            raise
+
+
+def _team(distributed: bool) -> AbstractContextManager["Team | None"]:
+    if not distributed:
+        return nullcontext()
+    from testnet.engine.ranks import joined_team
+
+    return joined_team()
+
+
+def _check_agreement(gather: Gather, source: Source, needs: Needs) -> None:
+    options = replace(needs.options, progress=None, execution_environment=None, output_mode="")
+    call = {name: value for name, value in vars(options).items() if isinstance(value, str | int | tuple)}
+    if not (options.weights is None or isinstance(options.weights, str)) and source.count:
+        call["weights"] = checksum(sampled(read_weights(options.weights, source.count, widen=False)))
+    call |= {"the function called": needs.scores, "metrics": needs.share.strict}
+    counts, checksums, calls = zip(*gather((source.count, source.checksum, call)), strict=True)
+    if len({*counts}) > 1 or len({*checksums}) > 1:
+        raise disagreement(f"their data or its order, with {list(counts)} observations")
+    for name in dict.fromkeys(name for each in calls for name in each):
+        if any(repr(each.get(name)) != repr(call.get(name)) for each in calls):
+            raise disagreement(name)
 
 
 def _needs(network: Network, traits: Traits, options: Options, scores: bool) -> Needs:

@@ -12,9 +12,10 @@ import torch
 from torch import Tensor
 
 from testnet.analysis.description import Asked
+from testnet.analysis.keeping import DEFAULT_LIMIT
 from testnet.analysis.record import CLASSIFICATION, PREDICTED_LABELS, TASKS, Record
 from testnet.analysis.restoring import outputs_of, targets_of
-from testnet.api.jobs import opened
+from testnet.api.jobs import checking_arguments, opened
 from testnet.api.recording import Recording, Request
 from testnet.api.score_columns import named_scores
 from testnet.core import checks
@@ -27,7 +28,6 @@ from testnet.formats.arrays import MISSING, as_array
 from testnet.formats.labels import is_numeral, match_names, name_key
 from testnet.metrics.custom import CustomMetric
 
-DEFAULT_LIMIT = 1 << 30
 _AS_THEY_ARE = {"execution_environment": "cpu", "progress": False}
 
 
@@ -47,16 +47,19 @@ def _limit(value: Any) -> float:
 
 
 def spelt(given: Mapping[str, Any], options: Mapping[str, Any]) -> dict[str, Any]:
-    return {**given, **respell("option", options, list(EvaluateKeywords.__annotations__))}
+    with checking_arguments(options):
+        return {**given, **respell("option", options, list(EvaluateKeywords.__annotations__))}
 
 
 def record_pass(net: Any, data: Any, targets: Any, keywords: dict[str, Any], has_network: bool = True) -> Record:
-    task = checks.one_of("auto", *TASKS)("task", keywords.get("task", "auto"))
-    asked = Asked(*(keywords.get(field.name) for field in fields(Asked)))
-    limit = _limit(keywords.get("keep_scores", DEFAULT_LIMIT))
-    request = Request(task, asked, limit, keywords.get("network_output"), has_network)
-    options = Options.parse({name: value for name, value in keywords.items() if name in ScoreKeywords.__annotations__})
-    with opened(net, data, targets, options, scores=True, **asked.needs()) as job:
+    with checking_arguments(keywords):
+        task = checks.one_of("auto", *TASKS)("task", keywords.get("task", "auto"))
+        asked = Asked(*(keywords.get(field.name) for field in fields(Asked)))
+        limit = _limit(keywords.get("keep_scores", DEFAULT_LIMIT))
+        request = Request(task, asked, limit, keywords.get("network_output"), has_network)
+        options = Options.parse({name: keywords[name] for name in ScoreKeywords.__annotations__ if name in keywords})
+        describing = asked.needs()
+    with opened(net, data, targets, options, scores=True, **describing) as job:
         asked.check(job.source.columns, job.source.count)
         return run(job, lambda plan: Recording(request, plan, job))
 

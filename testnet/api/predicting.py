@@ -2,7 +2,7 @@
 
 from typing import Any, Unpack, overload
 
-from testnet.api.jobs import opened
+from testnet.api.jobs import checking_arguments, opened
 from testnet.core.options import Options, PredictKeywords
 from testnet.engine.collecting import Collecting
 from testnet.engine.loop import run
@@ -24,7 +24,9 @@ def minibatchpredict(net: Any, data: Any, **options: Any) -> Any:
     >>> minibatchpredict(torch.nn.Linear(4, 3), torch.ones(4, 1000), input_data_formats="CB").shape
     torch.Size([1000, 3])
     """
-    with opened(net, data, None, Options.parse(options, PredictKeywords.__annotations__), scores=False) as job:
+    with checking_arguments(options):
+        settings = Options.parse(options, PredictKeywords.__annotations__)
+    with opened(net, data, None, settings, scores=False) as job:
         outputs = run(job, Collecting)
     if len(outputs) == 1:
         return next(iter(outputs.values()))

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any, Literal, TypeAlias, Unpack, overload
 import numpy as np
 from numpy.typing import NDArray
 
-from testnet.api.jobs import opened
+from testnet.api.jobs import checking_arguments, opened
 from testnet.core.errors import invalid
 from testnet.core.options import Options, ScoreKeywords
 from testnet.engine.loop import run
@@ -79,7 +79,8 @@ def testnet(net: Any, data: Any, targets: Any = None, metrics: Any = None, **opt
     >>> testnet(torch.nn.Identity(), scores, [0, 1, 1, 1], ["recall", "auc"], output_mode="dict")
     {'recall': 0.8333333333333333, 'auc': 0.8333333333333334}
     """
-    settings = Options.parse(options)
+    with checking_arguments(options):
+        settings = Options.parse(options)
     if metrics is None:
         targets, metrics = None, targets
     requests, values, _ = score(net, data, targets, metrics, settings)
@@ -88,14 +89,15 @@ def testnet(net: Any, data: Any, targets: Any = None, metrics: Any = None, **opt
 
 def score(net: Any, data: Any, targets: Any, metrics: Any, settings: Options) -> tuple[list[Request], list[float], int]:
     """The metrics, their values, and the number of observations."""
-    requests = parse_metrics(metrics)
-    chosen = [request.metric for request in requests]
-    custom = [metric for metric in chosen if isinstance(metric, CustomMetric)]
-    if custom and settings.weights is not None:
-        fix = "Test it in a call without weights."
-        raise invalid("weights", "only built-in metrics, which can take them", repr(custom[0].name), fix)
-    for metric in custom if settings.distributed else ():
-        metric.check_mergeable()
+    with checking_arguments(vars(settings)):
+        requests = parse_metrics(metrics)
+        chosen = [request.metric for request in requests]
+        custom = [metric for metric in chosen if isinstance(metric, CustomMetric)]
+        if custom and settings.weights is not None:
+            fix = "Test it in a call without weights."
+            raise invalid("weights", "only built-in metrics, which can take them", repr(custom[0].name), fix)
+        for metric in custom if settings.distributed else ():
+            metric.check_mergeable()
     with opened(net, data, targets, settings, scores=True, in_blocks=bool(custom)) as job:
         values = run(job, lambda plan: Scoring(chosen, plan, job), in_order=bool(custom))
     return requests, values, job.source.count or 0

@@ -44,6 +44,11 @@ def checksum(values: Iterable[Any]) -> int:
     return zlib.crc32(repr(list(values)).encode())
 
 
+def sampled(tensor: Any) -> list[Any]:
+    """Some of its values, from all over it."""
+    return tensor.detach().flatten()[:: 1 + tensor.numel() // 64].tolist()
+
+
 def disagreement(what: str) -> TestnetError:
     return TestnetError(
         f"distributed: the ranks differ in {what}. Every rank must pass the same network, options and whole data; "

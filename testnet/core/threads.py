@@ -57,7 +57,7 @@ def _start_worker() -> None:
 def mapped(function: Callable[[T], R], items: Iterable[T], workers: int, ahead: int = 4) -> Iterator[Iterator[R]]:
     """`function` of each item, in order. Each worker runs `ahead` items early. No thread outlives the block."""
     if workers < 2:
-        yield map(function, items)
+        yield (function(item) for item in items)  # map would take a StopIteration from `function` for the end
         return
     pool = ThreadPoolExecutor(workers, "testnet", _start_worker)
 

@@ -128,7 +128,7 @@ class IndexableDatastore(IteratingDatastore):
         """Keep only these observations. It is called on a shallow copy, so replace attributes; do not edit them."""
 
     def __iter__(self) -> Iterator[Any]:
-        return map(self.__getitem__, range(len(self)))
+        return (self[position] for position in range(len(self)))
 
     def subset(self, indices: Iterable[int] | Iterable[bool] | slice) -> Self:
         """A datastore of the observations at these positions, counted from 0, or where a mask is true."""

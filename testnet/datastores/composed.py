@@ -146,7 +146,7 @@ class TransformedDatastore(_Composed):
         return self._apply(self.underlying_datastores[0][position])
 
     def __iter__(self) -> Iterator[Any]:
-        return map(self._apply, self.underlying_datastores[0])
+        return (self._apply(piece) for piece in self.underlying_datastores[0])
 
     def for_network(self, channels: int | None, transform: ImageTransform) -> Self:
         """The function is the caller's own preprocessing, so the network's is left out."""

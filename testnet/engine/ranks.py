@@ -3,6 +3,7 @@
 import io
 import itertools
 import os
+import threading
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -23,6 +24,8 @@ _LONGEST_WAIT = timedelta(hours=24)
 """For the slowest rank. One that dies closes its connections, which ends the wait at once."""
 _POLL_SECONDS, _PATIENCE_SECONDS = 0.25, 5
 _calls = itertools.count()
+_TURN = threading.RLock()
+"""The rounds of calls from two threads would cross."""
 
 
 @dataclass(frozen=True)
@@ -43,6 +46,12 @@ def _own_group() -> tuple[Any, Any]:
     return dist.ProcessGroupGloo(store, rank, size, _LONGEST_WAIT), store
 
 
+@contextmanager
+def joined_team() -> Iterator["Team"]:
+    with _TURN, (team := Team())._together():
+        yield team
+
+
 class Team:
     def __init__(self) -> None:
         self._wire = torch.device("cpu")
@@ -57,7 +66,7 @@ class Team:
         self.rank, self.size = self._group.rank(), self._group.size()
         self.device = torch.device("cpu")
         """Where another rank's tensors go, unless they were on its CPU."""
-        self._alarm, self._checked, self._is_over = f"testnet/failed/{next(_calls)}", time.monotonic(), False
+        self._checked, self._is_over = time.monotonic(), False
 
     def check(self) -> None:
         """Call it often: it stops this rank's work soon after another has failed."""
@@ -105,8 +114,9 @@ class Team:
         return values
 
     @contextmanager
-    def together(self) -> Iterator[None]:
+    def _together(self) -> Iterator[None]:
         """It ends with a round of its own, so no rank leaves with a result that another lacks."""
+        self._alarm = f"testnet/failed/{next(_calls)}"
         try:
             with suppress(_Stopped):
                 yield

@@ -147,8 +147,8 @@ def _open_dataset(dataset: Any, positions: Sequence[int], targets: Any, needs: N
 
 
 def _with_positions(source: Source, dataset: Any, positions: Sequence[int], needs: Needs) -> Source:
-    if needs.share.size > 1 and not isinstance(positions, range):
-        source.checksum = checksum(positions)
+    if needs.share.size > 1:
+        source.checksum = checksum([positions] if isinstance(positions, range) else positions)
     if is_instance(_innermost(dataset), "torchvision.datasets.folder", "DatasetFolder"):
         source.locate, source.has_files = lambda position: _file(dataset, positions[position]), True
     return source

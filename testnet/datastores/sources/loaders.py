@@ -102,7 +102,8 @@ def twin_loader(
     """These batches, read by as many workers. They end with it, though a traceback may still hold the iterator."""
     iterator = iter(_twin(loader, batches, collate))
     try:
-        yield from iterator
+        # Counted, since a StopIteration from the dataset's own code would pass for the end.
+        yield from iterator if batches is None else (next(iterator) for _ in batches)
     except (OSError, EOFError) as error:
         # A worker that dies with a batch on its way shows first as a broken connection.
         sentinels = [worker.sentinel for worker in getattr(iterator, "_workers", ())]

@@ -120,6 +120,10 @@ class StreamSource(Source):
     def _next(self) -> Batch | None:
         parts = next(self._parts, None)
         if parts is None:
+            is_paired = self._needs.share.size > 1 or self._apart or self._weights is not None
+            if self.span and is_paired and self._position != self.span.rows.stop:
+                fix = "With ranks, or with targets or weights passed apart, a collate function must keep every item."
+                raise invalid("data", f"{len(self.span.rows)} observations", self._position - self.start, fix)
             self.count = self._position if self._needs.share.size == 1 else self.count
             return None
         inputs = read_inputs(parts.inputs, self._needs, self._position, stack=True)
