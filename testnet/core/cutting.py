@@ -91,10 +91,10 @@ def make_cases(block: Block, classifies: bool, splits: bool, checks_nan: bool = 
     send = partial(upload, device=outputs.device)
     finite = checks_nan and refuse_nan(outputs, targets.scored, positions)
     scored = None if targets.scored is None else targets.scored.any(1)
-    sizes = (
-        outputs.new_full((count,), length, dtype=torch.float64)
+    shares = (
+        outputs.new_full((), 1 / max(1, length), dtype=torch.float64).expand(count)
         if scored is None
-        else send(scored.sum(1, dtype=torch.float64))
+        else send(scored.sum(1, dtype=torch.float64).reciprocal_())
     )
     if weights is not None and not weights.all():
         scored = both(scored, (weights > 0)[:, None].expand(count, length))
@@ -134,6 +134,6 @@ def make_cases(block: Block, classifies: bool, splits: bool, checks_nan: bool = 
             targets=values[:, 0].long() if targets.are_classes else values,
             known=known,
             observations=each_case(positions, width, kept),
-            shares=each_case(1 / sizes, width, kept),
+            shares=each_case(shares, width, kept),
             weights=None if weights is None else each_case(weights, width, kept),
         )

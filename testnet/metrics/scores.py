@@ -115,7 +115,8 @@ class Scores:
     def errors(self) -> Tensor:
         """abs(output − target) in float64; 0 where the target is not known."""
         wide = torch.complex128 if self.outputs.is_complex() or self.targets.is_complex() else torch.float64
-        return self.masked((self.outputs.to(wide) - self.targets.to(wide)).abs())
+        errors = self.outputs.to(wide, copy=True).sub_(self.targets.to(wide))
+        return self.masked(errors.abs() if errors.is_complex() else errors.abs_())
 
     def masked(self, values: Tensor) -> Tensor:
         """(cases, channels) values, with 0 at the elements that are not scored."""

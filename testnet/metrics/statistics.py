@@ -53,6 +53,8 @@ class Statistic(ABC):
 
 def weighted_sum(values: Tensor, weights: Weights) -> Tensor:
     """The sum over cases: int64 for unweighted counts, else float64."""
+    if weights is None and values.stride() == (0,) and values.dtype == torch.float64:
+        return values[:1].sum() * len(values)  # the same for every case, which torch would add one by one
     if weights is None:
         return values.sum(0, dtype=torch.float64 if values.is_floating_point() else torch.int64)
     rows = values.double().reshape(len(values), -1)
@@ -93,7 +95,8 @@ class Sum(Statistic):
         values, cases = self.quantity(scores, *self.arguments), scores.cases
         counts = cases.shares.new_full((), values.shape[1:].numel()).expand(len(cases))
         if values.ndim == 2:
-            values = scores.masked(values).sum(1, dtype=torch.float64)
+            values = scores.masked(values)
+            values = values[:, 0].double() if values.shape[1] == 1 else values.sum(1, dtype=torch.float64)
             counts = counts if cases.known is None else cases.known.sum(1, dtype=torch.float64)
         return values, counts, cases.shares
 
