@@ -15,7 +15,7 @@ from torch import nn
 from torch.nn import functional as F
 from torch.utils import data as td
 
-from testnet import Network, TestnetError, minibatchpredict, testnet
+from testnet import Network, TestnetError, evaluate, minibatchpredict, testnet
 from testnet.datastores import ArrayDatastore, Datastore, MinibatchQueue, TabularTextDatastore, combine, transform
 from testnet.metrics import AccuracyMetric, MAEMetric
 from tests.helpers import Lambda, eager, one_hot_scores
@@ -380,3 +380,22 @@ def test_a_dataset_that_reuses_its_buffer():
             return map(item, range(9))
 
     assert testnet(nn.Identity(), Reusing(), "mae") == testnet(nn.Identity(), td.DataLoader(Rows(item)), "mae") == 0
+
+
+@pytest.mark.parametrize("form", [None, "numpy", "torch"])
+@pytest.mark.parametrize("ragged", [False, True])
+def test_a_hugging_face_dataset_gives_what_its_items_hold(form, ragged, monkeypatch):
+    monkeypatch.setattr("testnet.datastores.sources.arrow.CHUNK_BYTES", 300)
+    ids = [[at % 5] * (2 + ragged * (at // 20)) for at in range(90)]
+    columns = {"input": ids, "label": [at % 3 if at % 7 else None for at in range(90)], "site": list("abc") * 30}
+    data = datasets.Dataset.from_dict(columns).cast_column("input", datasets.List(datasets.Value("int8")))
+    data, net = data.select(order := RNG.permutation(90)[:70].tolist()).with_format(form), nn.EmbeddingBag(5, 3)
+    outputs = torch.cat([net(torch.tensor([ids[at]])) for at in order]).detach()
+    torch.testing.assert_close(minibatchpredict(net, data), outputs)
+    labels = torch.tensor([at % 3 if at % 7 else -100 for at in order])
+    found = evaluate(net, data, missing_targets="skip", metadata=["site"])
+    assert found.metrics("crossentropy")["value"].item() == pytest.approx(nn.functional.cross_entropy(outputs, labels))
+    assert found.observations["site"].tolist() == ["abc"[at % 3] for at in order]
+    relabelled = data.with_transform(lambda rows: {"input": rows["input"], "label": [0] * len(rows["input"])})
+    expected = nn.functional.cross_entropy(outputs, torch.zeros_like(labels))
+    assert testnet(net, relabelled, "crossentropy") == pytest.approx(expected)

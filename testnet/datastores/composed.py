@@ -90,17 +90,14 @@ class CombinedDatastore(_Composed):
 
     def __init__(self, *datastores: Datastore) -> None:
         super().__init__(datastores)
+        images = (is_instance(store, "testnet.datastores.images", "ImageDatastore") for store in datastores)
+        self._kept = [slice(1 if each else None) for each in images]
 
     def _joined(self, items: Any) -> tuple[Any, ...]:
-        labelled = (
-            is_instance(store, "testnet.datastores.images", "ImageDatastore") for store in self.underlying_datastores
-        )
-        return tuple(
-            part for item, drop in zip(items, labelled, strict=True) for part in parts_of(item)[: 1 if drop else None]
-        )
+        return tuple([part for item, kept in zip(items, self._kept, strict=True) for part in parts_of(item)[kept]])
 
     def __getitem__(self, position: int) -> tuple[Any, ...]:
-        return self._joined(store[position] for store in self.underlying_datastores)
+        return self._joined([store[position] for store in self.underlying_datastores])
 
     def __iter__(self) -> Iterator[tuple[Any, ...]]:
         ended = object()

@@ -52,6 +52,8 @@ class ArrayDatastore(IndexableDatastore):
 
 
 def _item(array: Any, position: int) -> Any:
+    if type(array) is np.ndarray:
+        return array[position]
     if isinstance(array, dlarray):
         return dlarray(array.extractdata()[position], array.dims[1:] or None)
     # One label alone would lose the order of its categories.

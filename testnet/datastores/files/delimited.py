@@ -54,7 +54,7 @@ class DelimitedFile:
                 converter.types.setdefault(name, pa.string())
         with reading(self.path, "delimited text"):
             try:
-                cells = self._named_cells(pa.csv.read_csv(self.path, **self._arrow_options(types)))
+                cells = self._named_cells(pa.csv.read_csv(self.path, **self._arrow_options(types, blocks=4)))
             except pa.ArrowInvalid:
                 cells = pa.concat_tables(self._blocks())
             return self._frame(cells, 0, converter, self.names)
@@ -113,14 +113,14 @@ class DelimitedFile:
             columns = [pa.array(column, pa.string()) for column in zip(*rows, strict=True)]
             yield pa.table(columns, names=list(map(str, self.layout.names)))
 
-    def _arrow_options(self, types: Sequence[Any]) -> dict[str, Any]:
+    def _arrow_options(self, types: Sequence[Any], blocks: int = 1) -> dict[str, Any]:
         delimiter, skipped = self.dialect.delimiter, self.layout.first_line - 1
         if delimiter == " " or not delimiter.isascii() or self.dialect.padded:
             raise pa.ArrowInvalid("a dialect that Arrow does not know")
         columns = {str(at): dtype for at, dtype in enumerate(types)}
         return {
             "read_options": pa.csv.ReadOptions(
-                column_names=list(columns), skip_rows=skipped, encoding=self.encoding, block_size=_BLOCK_BYTES
+                column_names=list(columns), skip_rows=skipped, encoding=self.encoding, block_size=blocks * _BLOCK_BYTES
             ),
             "parse_options": pa.csv.ParseOptions(
                 delimiter=delimiter, quote_char=self.dialect.quoted and '"', newlines_in_values=True

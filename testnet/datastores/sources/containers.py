@@ -22,7 +22,14 @@ from testnet.datastores.sources.given import Listed, members
 from testnet.datastores.sources.items import TARGET_KEYS, split_item, transposed
 from testnet.datastores.sources.needs import Needs
 from testnet.datastores.sources.paths import open_file
-from testnet.datastores.sources.pieces import Chunks, indexed_chunks, observation_chunks, own_copy, piece_chunks
+from testnet.datastores.sources.pieces import (
+    CHUNK_BYTES,
+    Chunks,
+    indexed_chunks,
+    observation_chunks,
+    own_copy,
+    piece_chunks,
+)
 from testnet.datastores.sources.source import Source
 from testnet.datastores.sources.stream import StreamSource
 from testnet.datastores.sources.tables import table_parts
@@ -127,7 +134,15 @@ def _open_dataset(dataset: Any, positions: Sequence[int], targets: Any, needs: N
     if isinstance(dataset, IndexableDatastore):
         return open_container(dataset.subset(positions), targets, needs)
     apart, span = targets is not None, needs.share.of(len(positions))
-    if type(dataset) is not torchdata.TensorDataset:
+    if type(dataset).__module__ == "datasets.arrow_dataset":
+        from testnet.datastores.sources.arrow import arrow_chunks, plain_table
+
+        table = plain_table(dataset)
+    else:
+        table = None
+    if table is not None:
+        chunks = arrow_chunks(table, positions[span.rows.start : span.rows.stop], needs, apart)
+    elif type(dataset) is not torchdata.TensorDataset:
         # Only of these is it known that several threads may read them at once.
         decodes = type(dataset).__module__ == "torchvision.datasets.folder"
         chunks = indexed_chunks(
@@ -136,7 +151,7 @@ def _open_dataset(dataset: Any, positions: Sequence[int], targets: Any, needs: N
     elif isinstance(positions, range) and positions.step == 1:
         return _whole(tuple(Listed(each[positions.start : positions.stop]) for each in dataset.tensors), targets, needs)
     else:
-        size = max(1, (4 << 20) // sum(each[:1].nbytes for each in dataset.tensors))
+        size = max(1, CHUNK_BYTES // sum(each[:1].nbytes for each in dataset.tensors))
         own = (positions[start : min(start + size, span.rows.stop)] for start in span.rows[::size])
         batches = (dataset[torch.tensor(rows, dtype=torch.int64, device="cpu")] for rows in own)
         chunks = (split_item(tuple(map(Listed, batch)), needs, apart) for batch in batches)

@@ -16,7 +16,7 @@ from testnet.datastores.sources.items import Parts, is_batch, is_record, split_i
 from testnet.datastores.sources.needs import Needs
 from testnet.datastores.sources.tables import table_parts
 
-_CHUNK_BYTES = 4 << 20
+CHUNK_BYTES = 4 << 20
 _CHUNK_OBSERVATIONS = 512
 """Items that live longer than this set off Python's full garbage collections."""
 Chunks = Generator[Parts, None, None]
@@ -31,7 +31,7 @@ def _nbytes(item: Any) -> int:
 
 
 def chunk_size(item: Any) -> int:
-    return max(1, min(_CHUNK_OBSERVATIONS, _CHUNK_BYTES // max(1, _nbytes(item))))
+    return max(1, min(_CHUNK_OBSERVATIONS, CHUNK_BYTES // max(1, _nbytes(item))))
 
 
 def rows_of(piece: Any) -> list[Any] | None:
@@ -120,7 +120,7 @@ def own_copy(item: Any) -> Any:
 
 # The commonest types, which skip the checks above: those take longer than a small network does.
 _COPIERS: dict[type, Callable[[Any], Any]] = {
-    tuple: lambda item: tuple(map(own_copy, item)),
+    tuple: lambda item: tuple([_COPIERS.get(type(part), own_copy)(part) for part in item]),
     Tensor: Tensor.clone,
     np.ndarray: np.ndarray.copy,
     **{kind: kind for kind in (int, float, str, np.int64)},
