@@ -9,6 +9,7 @@ import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -248,3 +249,19 @@ def test_a_collate_function_that_drops_items_cannot_shift_the_targets():
     loader = DataLoader(list(X), 64, collate_fn=lambda items: default_collate(items[1:]))
     with pytest.raises(TestnetError, match="keep every item"):
         testnet(nn.Linear(4, 3), loader, Y, "accuracy")
+
+
+@pytest.mark.parametrize("metrics", [None, ["accuracy", "auc"], [lambda y, t: y.mean()]])
+def test_a_call_leaves_no_tensor_for_the_garbage_collector(metrics):
+    net, x = models.small_cnn(), torch.randn(600, 1, 28, 28)
+    call = partial(testnet, metrics=metrics) if metrics else evaluate
+    call(net, x, Y[:600])
+    gc.collect()
+    gc.set_debug(gc.DEBUG_SAVEALL)
+    try:
+        call(net, x, Y[:600])
+        gc.collect()
+        assert not any(type(each) in (torch.Tensor, nn.Parameter) for each in gc.garbage)
+    finally:
+        gc.set_debug(0)
+        gc.garbage.clear()

@@ -24,6 +24,7 @@ from testnet.networks import environment
 
 R_co = TypeVar("R_co", covariant=True)
 _log = logging.getLogger("testnet")
+_LARGE_BATCH_BYTES = 2 << 20
 
 
 class Consumer(Protocol[R_co]):
@@ -109,7 +110,8 @@ def _each_batch(
             consume(head, prepared.first[1])
         else:
             batches = chain([head], batches)
-    with threads.alone(plan.tuning.workers > 1), threads.mapped(attempt, batches, plan.tuning.workers) as results:
+    workers, is_large = plan.tuning.workers, plan.sample.nbytes * plan.tuning.batch_size > _LARGE_BATCH_BYTES
+    with threads.alone(workers > 1), threads.mapped(attempt, batches, workers, ahead=2 if is_large else 4) as results:
         for batch, outputs in results:
             if outputs:
                 consume(batch, outputs)

@@ -26,16 +26,20 @@ def under(autocast: Autocast) -> AbstractContextManager[Any]:
 class Value:
     """A tensor at one moment of the call. An in-place operation gives the same tensor a new value."""
 
-    __slots__ = ("constant", "dtype", "root", "shape", "stride")
+    __slots__ = ("_root", "constant", "dtype", "shape", "stride")
 
     def __init__(self, tensor: Tensor, root: "Value | None" = None) -> None:
         self.shape = torch.Size() if tensor.is_nested else tensor.shape
         self.stride = tensor.stride() if is_plain(tensor) else None
         self.dtype = tensor.dtype
-        self.root: Value = root or self
-        """The first value on this memory."""
+        self._root = root
         self.constant: Tensor | None = None
         """The tensor, if it does not depend on the inputs."""
+
+    @property
+    def root(self) -> "Value":
+        """The first value on this memory. A reference to itself would keep a weight until the next collection."""
+        return self._root or self
 
     @property
     def nbytes(self) -> int:
