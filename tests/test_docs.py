@@ -67,6 +67,13 @@ def test_public_names_have_examples_and_their_members_docstrings(module):
         assert [name for name, each in members if name[0] != "_" and not inspect.getdoc(each)] == []
 
 
+def test_signatures_show_the_options():
+    for name in ("testnet", "minibatchpredict", "evaluate"):
+        parameters = inspect.signature(getattr(testnet, name)).parameters
+        assert parameters["sequence_length"].default == "exact" and ("weights" in parameters) == (name[0] != "m")
+    assert inspect.signature(testnet.fitcnet).parameters["iteration_limit"].default == 1000
+
+
 def test_the_demo_learns(capsys):
     runpy.run_path(str(ROOT / "examples/digits.py"), run_name="__main__")
     assert float(capsys.readouterr().out.splitlines()[-1].split()[0]) > 95

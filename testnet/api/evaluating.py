@@ -5,6 +5,8 @@ from typing import Any, Unpack, overload
 from testnet.analysis.keeping import DEFAULT_LIMIT
 from testnet.api.evaluation import Evaluation
 from testnet.api.passes import EvaluateKeywords, record_pass, spelt
+from testnet.core.options import Options
+from testnet.core.signatures import listing
 
 
 @overload
@@ -13,6 +15,7 @@ def evaluate(net: Any, data: Any, targets: Any = None, **options: Unpack[Evaluat
 def evaluate(net: Any, data: Any, targets: Any = None, **options: Any) -> Evaluation: ...
 
 
+@listing(EvaluateKeywords, Options)
 def evaluate(
     net: Any,
     data: Any,

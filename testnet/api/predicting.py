@@ -4,6 +4,7 @@ from typing import Any, Unpack, overload
 
 from testnet.api.jobs import checking_arguments, opened
 from testnet.core.options import Options, PredictKeywords
+from testnet.core.signatures import listing
 from testnet.engine.collecting import Collecting
 from testnet.engine.loop import run
 
@@ -14,6 +15,7 @@ def minibatchpredict(net: Any, data: Any, **options: Unpack[PredictKeywords]) ->
 def minibatchpredict(net: Any, data: Any, **options: Any) -> Any: ...
 
 
+@listing(PredictKeywords, Options)
 def minibatchpredict(net: Any, data: Any, **options: Any) -> Any:
     """The network's outputs for all the data, in input order, as a tensor on the CPU.
 

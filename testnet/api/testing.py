@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from testnet.api.jobs import checking_arguments, opened
 from testnet.core.errors import invalid
 from testnet.core.options import Options, ScoreKeywords
+from testnet.core.signatures import listing
 from testnet.engine.loop import run
 from testnet.engine.scoring import Scoring
 from testnet.metrics.base import BuiltinMetric
@@ -51,6 +52,7 @@ def testnet(
 def testnet(net: Any, data: Any, targets: Any = None, metrics: Any = None, **options: Any) -> Any: ...
 
 
+@listing(Options, Options)
 def testnet(net: Any, data: Any, targets: Any = None, metrics: Any = None, **options: Any) -> Any:
     """Test a trained network: ``testnet(net, data, targets, metrics)`` or ``testnet(net, data, metrics)``.
 

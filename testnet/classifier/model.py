@@ -13,8 +13,9 @@ from testnet.classifier.partitioned import ClassificationPartitionedModel
 from testnet.classifier.partitions import read_folds
 from testnet.classifier.preparing import fit
 from testnet.classifier.scored import Scored
-from testnet.classifier.settings import FitKeywords, read_seed
+from testnet.classifier.settings import FitKeywords, Settings, read_seed
 from testnet.classifier.training import plain_torch
+from testnet.core.signatures import listing
 from testnet.core.spelling import any_spelling
 from testnet.core.writing import PathLike
 from testnet.metrics.base import Values
@@ -162,6 +163,7 @@ def fitcnet(x: Any, y: Any = None, **options: Unpack[FitKeywords]) -> Classifica
 def fitcnet(x: Any, y: Any = None, **options: Any) -> ClassificationNeuralNetwork: ...
 
 
+@listing(FitKeywords, Settings)
 def fitcnet(x: Any, y: Any = None, **options: Any) -> ClassificationNeuralNetwork:
     """Fit a fully connected classification network to a table.
 
