@@ -18,7 +18,7 @@ def double_convolution(inputs, outputs):
 class UNet(nn.Module):
     def __init__(self, widths=(16, 32, 64, 128), classes=4):
         super().__init__()
-        self.down = nn.ModuleList(map(double_convolution, (3, *widths), widths))
+        self.down = nn.ModuleList(map(double_convolution, (3, *widths[:-1]), widths, strict=True))
         self.grow = nn.ModuleList(nn.ConvTranspose2d(2 * width, width, 2, 2) for width in widths[-2::-1])
         self.up = nn.ModuleList(double_convolution(2 * width, width) for width in widths[-2::-1])
         self.head = nn.Conv2d(widths[0], classes, 1)

@@ -11,14 +11,21 @@ from sklearn import metrics as sk
 from torch.nn import functional as F
 from torchmetrics import functional as tm
 
-with warnings.catch_warnings(action="ignore", category=FutureWarning):  # it uses torch.jit
-    from torcheval.metrics import functional as te
+from benchmarks.scripting import torcheval
+
+te = torcheval.functional
 
 
 def seconds(call):
     start = time.perf_counter()
     call()
     return time.perf_counter() - start
+
+
+def loader(dataset, size, workers):
+    """Forked workers start soonest."""
+    context = "fork" if workers else None
+    return torch.utils.data.DataLoader(dataset, size, num_workers=workers, multiprocessing_context=context)
 
 
 def forward_loop(net, x, size, reduce=None):

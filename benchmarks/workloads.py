@@ -59,7 +59,9 @@ class Dense(Workload):
             return [(outputs.max(1).indices == labels).sum(), loss, labels.numel()]
 
         with torch.inference_mode():
-            return torch.tensor(list(map(scored, self.x[:count].split(size), self.labels[:count].split(size)))).double()
+            return torch.tensor(
+                list(map(scored, self.x[:count].split(size), self.labels[:count].split(size), strict=True))
+            ).double()
 
     def scorers(self, metric):
         column, scale = {"accuracy": (0, 100), "crossentropy": (1, 1)}[metric]
@@ -138,6 +140,6 @@ class Photos(Workload):
         return (ImageDatastore(self.folder.name, transform=self.transform),)
 
     def loop(self, size, tuned=False, count=None):
-        loader = DataLoader(Subset(self.x, range(count or len(self.x))), size, num_workers=self.workers)
+        loader = peers.loader(Subset(self.x, range(count or len(self.x))), size, self.workers)
         with torch.inference_mode():
             return torch.cat([self.net(images) for images, _ in loader])

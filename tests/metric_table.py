@@ -162,7 +162,7 @@ TABLE = [
     (
         "multilabel",
         m.BalancedAccuracyMetric(),
-        lambda q: 100 * np.mean(list(map(sk.balanced_accuracy_score, q.t.T, q.predicted.T))),
+        lambda q: 100 * np.mean(list(map(sk.balanced_accuracy_score, q.t.T, q.predicted.T, strict=True))),
     ),
     ("multiclass", m.FScoreMetric(beta=2), on_labels(sk.fbeta_score, beta=2, average="macro")),
     ("binary", m.FScoreMetric(threshold=0.8), at_threshold(sk.f1_score, 0.8)),

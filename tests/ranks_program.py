@@ -18,17 +18,18 @@ import pandas as pd
 import pytest
 import torch
 import torch.distributed as dist
-import torcheval.metrics
 import torchmetrics
 from torch import nn
 from torch.utils.data import DataLoader, Dataset, DistributedSampler, SubsetRandomSampler, TensorDataset
 
+from benchmarks.scripting import torcheval
 from testnet import Evaluation, Network, TestnetError, evaluate, minibatchpredict, testnet
 from testnet.metrics import Metric
 from tests.helpers import Lambda, one_hot_scores
 
 FOLDER, RANK, SIZE = Path(sys.argv[1]), int(os.environ["RANK"]), int(os.environ["WORLD_SIZE"])
 CLASSES = ["accuracy", "fscore", "auc", "average-precision", "crossentropy", "ece"]
+FORKED = {"num_workers": 1, "multiprocessing_context": "fork"}
 torch.manual_seed(0)
 NET, X, Y = nn.Linear(4, 3), torch.randn(701, 4), torch.randint(3, (701,))
 
@@ -115,10 +116,10 @@ def check_loaders():
     data = Items(X, Y)
     assert testnet(NET, data, "accuracy", distributed=True) == testnet(NET, X, Y, "accuracy")
     assert len(set(data.read)) == len(data.read) and abs(len(data.read) - 701 / SIZE) < 1
-    same(NET, DataLoader(data, 32, shuffle=True, drop_last=True, num_workers=1), CLASSES)
+    same(NET, DataLoader(data, 32, shuffle=True, drop_last=True, **FORKED), CLASSES)
     same(NET, DataLoader(data, 50, collate_fn=lambda items: torch.utils.data.default_collate(items)), CLASSES)
     same(NET, DataLoader(data, 8, sampler=SubsetRandomSampler(range(0, 701, 2))), CLASSES)
-    same(NET, DataLoader(data, batch_sampler=[range(0, 9), range(9, 400), range(400, 410)], num_workers=1), CLASSES)
+    same(NET, DataLoader(data, batch_sampler=[range(0, 9), range(9, 400), range(400, 410)], **FORKED), CLASSES)
     same(NET, torch.utils.data.Subset(TensorDataset(X), range(700, 0, -2)), Y[:350], CLASSES)
 
 
@@ -145,7 +146,7 @@ def check_custom_metrics():
             return np.median(self.values) + self.values[200]
 
     libraries = [torchmetrics.AUROC("multiclass", num_classes=3), torchmetrics.F1Score("multiclass", num_classes=3)]
-    same(NET, X, Y, [lambda y, t: y.max(), Median(), torcheval.metrics.MulticlassAccuracy(), *libraries])
+    same(NET, X, Y, [lambda y, t: y.max(), Median(), torcheval.MulticlassAccuracy(), *libraries])
     same(nn.Linear(4, 1), X, X[:, :1], [torchmetrics.PearsonCorrCoef(), torchmetrics.R2Score()])
 
 

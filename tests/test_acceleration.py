@@ -14,6 +14,7 @@ from torch import nn
 from torch.nn import functional as F
 
 from benchmarks import models
+from benchmarks.scripting import script
 from testnet import Network, TestnetError, TestnetWarning, minibatchpredict, testnet
 from testnet.networks.acceleration import kernels
 from tests.helpers import Lambda, eager
@@ -222,7 +223,7 @@ def clip_if_large(x):
 @pytest.mark.parametrize("function", [clip_in_place, clip_if_large])
 @pytest.mark.filterwarnings("ignore:.*torch.jit.script")
 def test_scripted_code_that_the_first_batch_does_not_show(function, plans):
-    scripted, x = torch.jit.script(function), torch.randn(43, 4, 6, 6)
+    scripted, x = script(function), torch.randn(43, 4, 6, 6)
     x[30, 0, 3, 3] = 99
     check(graph(lambda s, x: s.a(scripted(x))), plans, "routing", x)
     assert x.max() == 99

@@ -111,7 +111,7 @@ def test_curves_agree_with_peers(kind, weighted):
     assert curve.attrs["average_precision"] == pytest.approx(sk.average_precision_score(truth, p, **by_weight))
     separation = stats.ks_2samp(p_all[truth_all], p_all[~truth_all]).statistic
     assert evaluation.cumulative_gain(name).attrs["kolmogorov_smirnov"] == pytest.approx(separation)
-    observed, predicted = calibration_curve(truth_all, p_all, n_bins=7)
+    observed, predicted = calibration_curve(truth_all, p_all, n_bins=7, strategy="uniform")
     np.testing.assert_allclose(
         evaluation.calibration(7, class_name=name)[["observed", "predicted"]], np.c_[observed, predicted]
     )

@@ -1,5 +1,3 @@
-import warnings
-
 import numpy as np
 import pytest
 import torch
@@ -9,12 +7,10 @@ from sklearn import metrics as sk
 from torch import nn
 from torch.nn import functional as F
 
+from benchmarks.scripting import torcheval
 from testnet import TestnetError, testnet
 from testnet.metrics import Metric
 from tests.helpers import score
-
-with warnings.catch_warnings(action="ignore", category=FutureWarning):
-    from torcheval import metrics as torcheval
 
 
 @pytest.fixture

@@ -26,6 +26,7 @@ from tests.helpers import Lambda
 
 pytestmark = pytest.mark.skipif(not Path("/proc/self/fd").exists(), reason="needs Linux's /proc")
 X, Y = torch.randn(4000, 4), torch.arange(4000) % 3
+FORKED = {"num_workers": 2, "multiprocessing_context": "fork"}  # the faults are closures, which cannot be pickled
 
 
 def state():
@@ -71,8 +72,8 @@ def raising(error, after=0):
 
 LOADERS = {
     "dataset": lambda data: data,
-    "workers": lambda data: DataLoader(data, 50, num_workers=2),
-    "own collate": lambda data: DataLoader(data, 50, num_workers=2, collate_fn=lambda items: default_collate(items)),
+    "workers": lambda data: DataLoader(data, 50, **FORKED),
+    "own collate": lambda data: DataLoader(data, 50, **FORKED, collate_fn=lambda items: default_collate(items)),
 }
 
 

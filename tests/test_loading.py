@@ -14,6 +14,7 @@ from torch import nn
 from torch.export import Dim
 
 from benchmarks.models import SHARED_DATA
+from benchmarks.scripting import script
 from testnet.core.errors import TestnetError
 from testnet.networks.loading import batch_limits, load_model
 from testnet.networks.onnx import OnnxModel
@@ -56,7 +57,7 @@ def test_foreign_and_broken_files(tmp_path):
     net = nn.Linear(2, 2)
     torch.save(net.state_dict(), tmp_path / "weights.pth")
     torch.save(net, tmp_path / "renamed.pt2")
-    torch.jit.script(net).save(tmp_path / "script.pt")
+    script(net).save(tmp_path / "script.pt")
     torch.export.save(torch.export.export(net, (torch.zeros(1, 2),)), tmp_path / "cut.pt2")
     for file in tmp_path / "cut.pt2", onnx_file(tmp_path, "g (float[1] x) => (float[1] y) { y = Relu(x) }"):
         file.write_bytes(file.read_bytes()[: file.stat().st_size // 2])

@@ -221,10 +221,8 @@ def test_generators_are_left_alone():
     samplers = [{"shuffle": True}, {"sampler": td.RandomSampler(noisy, num_samples=9, generator=generator)}]
     before = generator.get_state(), torch.get_rng_state(), np.random.get_state()[2]
     for sampler in samplers:
-        for workers in (0, 1):
-            testnet(
-                nn.Identity(), td.DataLoader(noisy, 50, generator=generator, num_workers=workers, **sampler), "accuracy"
-            )
+        for workers in ({}, {"num_workers": 1, "multiprocessing_context": "fork"}):
+            testnet(nn.Identity(), td.DataLoader(noisy, 50, generator=generator, **workers, **sampler), "accuracy")
     assert torch.equal(generator.get_state(), before[0]) and torch.equal(torch.get_rng_state(), before[1])
     assert np.random.get_state()[2] == before[2]
 

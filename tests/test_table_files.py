@@ -230,5 +230,5 @@ def test_a_workbook_that_unpacks_too_far(tmp_path):
 )
 def test_real_files(name, layout):
     path = SHARED_DATA / "tabular" / name
-    expected = pd.read_csv(path, float_precision="round_trip", **layout)
+    expected = pd.read_csv(path, **layout)
     assert_frame_equal(read_table(path).frame, expected, check_exact=True)

@@ -78,7 +78,10 @@ def classification(count):
             lambda: sk.average_precision_score(t, p),
         ),
         "best_threshold": (lambda e: e.best_threshold(), youden),
-        "calibration": (lambda e: e.calibration()["observed"], lambda: calibration_curve(t, p, n_bins=10)[0]),
+        "calibration": (
+            lambda e: e.calibration()["observed"],
+            lambda: calibration_curve(t, p, n_bins=10, strategy="uniform")[0],
+        ),
         "errors": (lambda e: e.errors().loc["mse"].item(), lambda: sk.brier_score_loss(t, p) + 0 * sk.log_loss(t, p)),
     }
     by_hand = {

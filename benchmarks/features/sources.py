@@ -36,9 +36,7 @@ def split(frame):
 
 
 def loaders(net, dataset, workers=(0, 2)):
-    return {
-        f"DataLoader, {n} workers": partial(of_batches, net, DataLoader(dataset, 512, num_workers=n)) for n in workers
-    }
+    return {f"DataLoader, {n} workers": partial(of_batches, net, peers.loader(dataset, 512, n)) for n in workers}
 
 
 def in_memory(net, x, labels, frame):

@@ -142,7 +142,7 @@ TESTS = {
 }
 
 
-def binary_tests(matrix: Values, name: Hashable) -> "pd.Series[float]":
+def binary_tests(matrix: Values, name: Hashable) -> pd.Series[float]:
     with np.errstate(all="ignore"):
         tests = pd.Series({test: float(formula(*matrix.ravel())) for test, formula in TESTS.items()}, name=name)
     if tests.hasnans:

@@ -24,7 +24,7 @@ class Description:
     metadata: tuple[Hashable, ...]
     """The other columns are a table's features."""
 
-    def role(self, name: str) -> "pd.Series[Any] | None":
+    def role(self, name: str) -> pd.Series[Any] | None:
         return self.frame[name] if name in self.roles else None
 
     @property
@@ -37,7 +37,7 @@ class Description:
         return pd.factorize(self.frame["group"])[0] if "group" in self.roles else None
 
 
-def as_column(values: Any, count: int | None, argument: str) -> "pd.Series[Any]":
+def as_column(values: Any, count: int | None, argument: str) -> pd.Series[Any]:
     """One value for each observation, paired by position. Objects that a file could not hold become text."""
     if isinstance(values, list | tuple) and values and isinstance(values[0], torch.Tensor):
         values = [each.tolist() for each in values]

@@ -27,7 +27,7 @@ class Measured:
     def __len__(self) -> int:
         return len(self.observations)
 
-    def __getitem__(self, rows: Tensor | slice) -> "Measured":
+    def __getitem__(self, rows: Tensor | slice) -> Measured:
         def take(column: Any) -> Any:
             if column is None:
                 return None
@@ -40,7 +40,7 @@ class Measured:
     def true_classes(self) -> Tensor | None:
         return self.values[0] if isinstance(self.statistic, ClassCounts) else self.classes
 
-    def weighted(self, weights: Tensor | None) -> "Measured":
+    def weighted(self, weights: Tensor | None) -> Measured:
         """With the weights of the observations. Rows without weight are left out."""
         if weights is None:
             return self

@@ -33,7 +33,7 @@ def _placed(values: Any, measured: Measured, count: int) -> Any:
     return pd.api.extensions.take(values, rows, allow_fill=True)
 
 
-def _label_sets(flags: NDArray[np.bool_], names: "pd.Index[Any]") -> NDArray[np.object_]:
+def _label_sets(flags: NDArray[np.bool_], names: pd.Index[Any]) -> NDArray[np.object_]:
     """Each row's labels as a tuple, made once for each distinct row."""
     packed = np.ascontiguousarray(np.packbits(flags, axis=1))
     _, first, inverse = np.unique(packed.view(f"V{packed.shape[1]}")[:, 0], return_index=True, return_inverse=True)
@@ -101,14 +101,14 @@ def observation_table(record: Record) -> pd.DataFrame:
     return pd.DataFrame(columns, copy=False).rename_axis("observation")
 
 
-def find_column(name: Hashable, columns: "pd.Index[Any]", argument: str) -> Hashable:
+def find_column(name: Hashable, columns: pd.Index[Any], argument: str) -> Hashable:
     alike = [name] if name in columns else [each for each in columns if plain(str(each)) == plain(str(name))]
     if len(alike) != 1:
         raise invalid(argument, f"a column of the observations, one of {brief(columns.tolist())}", brief(name))
     return alike[0]
 
 
-def column_of(record: Record, table: Any, given: Any, argument: str) -> "pd.Series[Any]":
+def column_of(record: Record, table: Any, given: Any, argument: str) -> pd.Series[Any]:
     """The values that were given, or the column that they name. `table` makes the table of observations."""
     if not isinstance(given, str | int):
         return as_column(given, record.count, argument)
@@ -116,7 +116,7 @@ def column_of(record: Record, table: Any, given: Any, argument: str) -> "pd.Seri
     return frame[find_column(given, frame.columns, argument)]
 
 
-def _combined(record: Record, table: Any, names: list[str]) -> "pd.Series[Any]":
+def _combined(record: Record, table: Any, names: list[str]) -> pd.Series[Any]:
     columns = [column_of(record, table, name, "by") for name in names]
     combinations = pd.MultiIndex.from_arrays(columns).to_flat_index()
     return pd.Series(combinations, name=", ".join(str(each.name) for each in columns))

@@ -15,7 +15,7 @@ from testnet.core.errors import TestnetError, brief
 from testnet.formats.labels import name_key
 
 
-def relative_paths(files: "pd.Series[Any]") -> "pd.Series[Any]":
+def relative_paths(files: pd.Series[Any]) -> pd.Series[Any]:
     """From the deepest folder that holds them all."""
     paths = [os.path.abspath(file) for file in files]
     start = len(os.path.commonpath(list({os.path.dirname(path) for path in paths})).rstrip(os.sep)) + 1

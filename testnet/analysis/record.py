@@ -94,7 +94,7 @@ class Record:
         return self.task in CLASSIFICATION
 
     @cached_property
-    def names(self) -> "pd.Index[Any]":
+    def names(self) -> pd.Index[Any]:
         """Of the classes or the responses. One that repeats gets its index."""
         count = self.reading.classes if self.classifies else self.reading.channels
         names = pd.Index(self.reading.class_names or range(count))

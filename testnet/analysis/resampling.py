@@ -28,7 +28,7 @@ class Units:
     bundle_count: int
 
     @classmethod
-    def of(cls, record: Record, members: Tensor, groups: NDArray[np.intp] | None, seed: int) -> "Units":
+    def of(cls, record: Record, members: Tensor, groups: NDArray[np.intp] | None, seed: int) -> Units:
         size, rng = len(members), np.random.default_rng(seed)
         if groups is not None:
             names, units = np.unique(groups[members.numpy()], return_inverse=True)

@@ -120,8 +120,9 @@ def maximal_errors(response: Response, most: int, described: pd.DataFrame) -> pd
     rows = rows[np.argsort(-sizes[rows], kind="stable")[:most]]
     index = pd.Index(response.observations[rows], name="observation")
     data = described.take(index.to_numpy()).set_axis(index)
-    own = {"rank": np.arange(1, len(rows) + 1)} | ({} if {"id", "file"} & set(data) else {"id": index})
-    own = own | response.located(rows) | {"absolute_error": sizes[rows]}
+    own: dict[str, Any] = {"rank": np.arange(1, len(rows) + 1)}
+    own |= {} if {"id", "file"} & set(data) else {"id": index}
+    own |= response.located(rows) | {"absolute_error": sizes[rows]}
     return pd.concat([pd.DataFrame(own, index), data.rename(columns={name: f"{name}_data" for name in own})], axis=1)
 
 
@@ -142,7 +143,7 @@ def goodness_of_fit(response: Response) -> pd.DataFrame:
     return pd.DataFrame(fit, pd.Index([response.name], name="response"))
 
 
-def outputs(response: Response, time: "pd.Series[Any] | None") -> pd.DataFrame:
+def outputs(response: Response, time: pd.Series[Any] | None) -> pd.DataFrame:
     index = pd.Index(response.observations, name="observation")
     if time is not None:
         index = pd.Index(time.take(response.observations), name="time" if time.name is None else time.name)

@@ -34,7 +34,7 @@ class Sample:
         metrics: Sequence[BuiltinMetric],
         statistics: Sequence[Statistic] | None = None,
         by_class: bool = False,
-    ) -> "Sample":
+    ) -> Sample:
         statistics = statistics or list(map(record.statistic, metrics))
         rows = record.measure(statistics or [record.usual["loss"]], "an interval or a slice of this metric", by_class)
         return cls(record, metrics, statistics, {key: each.weighted(record.weights) for key, each in rows.items()})
@@ -65,12 +65,12 @@ class Sample:
                         values[index].append(self.metrics[index].value(total, self.record.reading))
         return {index: np.concatenate(parts) for index, parts in values.items()}
 
-    def where(self, chosen: Tensor) -> "Sample":
+    def where(self, chosen: Tensor) -> Sample:
         """Of the observations that are true in `chosen`."""
         rows = {key: each[chosen[each.observations].nonzero()[:, 0]] for key, each in self.measured.items()}
         return replace(self, measured=rows)
 
-    def split(self, groups: Tensor | None, count: int) -> Iterator["Sample"]:
+    def split(self, groups: Tensor | None, count: int) -> Iterator[Sample]:
         """One sample for each of the groups of observations; for None, for each true class of the cases."""
         ordered, ends = {}, {}
         for key, each in self.measured.items():
@@ -94,7 +94,7 @@ class Slicing:
     """A division of the observations. With neither `groups` nor `labels`, it is of the cases, by true class."""
 
     name: Hashable
-    names: "pd.Index[Any]"
+    names: pd.Index[Any]
     groups: NDArray[np.intp] | None = None
     labels: NDArray[np.bool_] | None = None
     """(observations, names), where an observation may be in several slices."""

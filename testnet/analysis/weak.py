@@ -42,7 +42,7 @@ class _Candidates:
         return torch.from_numpy((self.bins >= start) & (self.bins < stop))
 
 
-def _ranges(column: "pd.Series[Any]") -> _Candidates | None:
+def _ranges(column: pd.Series[Any]) -> _Candidates | None:
     """Runs of up to five deciles, and the missing values. None if it has no order, or few values."""
     if column.dtype.kind not in "iufmM" or (column.iloc[:256].nunique() <= _BINS and column.nunique() <= _BINS):
         return None
@@ -66,7 +66,7 @@ def _ranges(column: "pd.Series[Any]") -> _Candidates | None:
     return _Candidates(column.name, bins, size + 1, [*spans, (size, size + 1)], [*names, "missing"])
 
 
-def _levels(column: "pd.Series[Any]") -> _Candidates:
+def _levels(column: pd.Series[Any]) -> _Candidates:
     codes, names = pd.factorize(column, use_na_sentinel=False)
     largest = np.argsort(-np.bincount(codes), kind="stable")[:_MOST_LEVELS]
     bins = np.full(len(names), len(largest))
@@ -106,21 +106,23 @@ def _expected(whole: Sample, size: int, rng: np.random.Generator) -> float:
     return float(np.nanmean(values)) if np.isfinite(values).any() else math.nan
 
 
-def _screened(whole: Sample, columns: Sequence["pd.Series[Any]"], min_count: int) -> Iterator[tuple[Any, ...]]:
+def _screened(whole: Sample, columns: Sequence[pd.Series[Any]], min_count: int) -> Iterator[tuple[Any, ...]]:
     members = whole.members.numpy()
     for column in columns:
         candidates = _ranges(column) or _levels(column)
         weights = candidates.weights
         sizes = weights.numpy() @ np.bincount(candidates.bins[members], minlength=candidates.count)
         if len(tried := np.flatnonzero((sizes >= min_count) & (sizes < len(members)))):
-            for index, value in zip(tried, _values(whole, candidates.bins, weights[tried]), strict=True):
+            for index, value in zip(
+                tried, _values(whole, candidates.bins, weights[torch.from_numpy(tried)]), strict=True
+            ):
                 yield candidates, index, int(sizes[index]), value
 
 
 def weak_slices(
     record: Record,
     metric: BuiltinMetric,
-    columns: Sequence["pd.Series[Any]"],
+    columns: Sequence[pd.Series[Any]],
     level: float,
     min_count: int,
     most: int,

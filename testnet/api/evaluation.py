@@ -45,13 +45,13 @@ class Evaluation:
 
     @overload
     @classmethod
-    def from_scores(cls, scores: Any, targets: Any, **options: Unpack[EvaluateKeywords]) -> "Evaluation": ...
+    def from_scores(cls, scores: Any, targets: Any, **options: Unpack[EvaluateKeywords]) -> Evaluation: ...
     @overload
     @classmethod
-    def from_scores(cls, scores: Any, targets: Any, **options: Any) -> "Evaluation": ...
+    def from_scores(cls, scores: Any, targets: Any, **options: Any) -> Evaluation: ...
 
     @classmethod
-    def from_scores(cls, scores: Any, targets: Any, **options: Any) -> "Evaluation":
+    def from_scores(cls, scores: Any, targets: Any, **options: Any) -> Evaluation:
         """From predictions of any origin: scores, values or labels. It takes the options of `evaluate`.
 
         Scores that all lie from 0 to 1 are probabilities, unless ``output_kind`` says otherwise.
@@ -59,7 +59,7 @@ class Evaluation:
         return cls(record_scores(scores, targets, spelt({}, options)))
 
     @classmethod
-    def load(cls, path: PathLike) -> "Evaluation":
+    def load(cls, path: PathLike) -> Evaluation:
         """What `save` wrote. Opening it runs no code."""
         return cls(storage.load(path))
 
@@ -115,13 +115,13 @@ class Evaluation:
         return self._table.copy()
 
     @property
-    def plot(self) -> "Plots":
+    def plot(self) -> Plots:
         """Each analysis as a Matplotlib plot, by the same name: ``evaluation.plot.roc()``."""
         from testnet.api.plots import Plots
 
         return Plots(self)
 
-    def _column(self, given: Any, argument: str) -> "pd.Series[Any]":
+    def _column(self, given: Any, argument: str) -> pd.Series[Any]:
         return column_of(self._record, lambda: self._table, given, argument)
 
     def _slicing(self, by: Any) -> Slicing | None:
@@ -205,7 +205,7 @@ class Evaluation:
         index = binary.positive_class(record, class_name)
         return binary.two_by_two(record, index, threshold, analysis), record.names.tolist()[index]
 
-    def binary_tests(self, threshold: float | None = 0.5, *, class_name: Name = None) -> "pd.Series[float]":
+    def binary_tests(self, threshold: float | None = 0.5, *, class_name: Name = None) -> pd.Series[float]:
         """The 15 tests of one class, which is predicted from this probability; for None, where it is the likeliest."""
         return binary.binary_tests(*self._two_by_two("binary_tests", threshold, class_name))
 
@@ -254,7 +254,7 @@ class Evaluation:
             return curves.calibration(binary.pooled_problem(record), count)
         return curves.calibration(self._problem("calibration", class_name), count)
 
-    def margin(self) -> "pd.Series[float]":
+    def margin(self) -> pd.Series[float]:
         """For each observation, the true class's probability less the largest of the others."""
         record = check_fits(self._record, "margin")
         (measured,) = record.measure([record.usual["edge"]]).values()

@@ -63,7 +63,7 @@ def checking_arguments(keywords: Mapping[str, Any]) -> Iterator[None]:
             raise
 
 
-def _team(distributed: bool) -> AbstractContextManager["Team | None"]:
+def _team(distributed: bool) -> AbstractContextManager[Team | None]:
     if not distributed:
         return nullcontext()
     from testnet.engine.ranks import joined_team

@@ -1,7 +1,7 @@
 """``testnet`` itself."""
 
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any, Literal, TypeAlias, Unpack, overload
+from typing import TYPE_CHECKING, Any, Literal, Unpack, overload
 
 import numpy as np
 from numpy.typing import NDArray
@@ -19,7 +19,7 @@ from testnet.metrics.names import Request, is_several, parse_metrics
 if TYPE_CHECKING:
     import pandas as pd
 
-OneMetric: TypeAlias = str | BuiltinMetric | Metric | Callable[..., Any]
+type OneMetric = str | BuiltinMetric | Metric | Callable[..., Any]
 
 
 @overload
@@ -41,7 +41,7 @@ def testnet(
     *,
     output_mode: Literal["table"],
     **options: Unpack[ScoreKeywords],
-) -> "pd.DataFrame": ...
+) -> pd.DataFrame: ...
 @overload
 def testnet(net: Any, data: Any, targets: Any, metrics: OneMetric, **options: Unpack[ScoreKeywords]) -> float: ...
 @overload

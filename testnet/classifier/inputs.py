@@ -25,7 +25,7 @@ class Inputs(Protocol):
 
     def backward(self, errors: Tensor) -> Tensor: ...
 
-    def of_fits(self, fits: list[int]) -> "Inputs": ...
+    def of_fits(self, fits: list[int]) -> Inputs: ...
 
 
 class OwnCopies:
@@ -36,7 +36,7 @@ class OwnCopies:
         self.x, self._transposed = x, x.mT
 
     @classmethod
-    def of(cls, x: Tensor, scaling: Scaling, used: Tensor) -> "OwnCopies":
+    def of(cls, x: Tensor, scaling: Scaling, used: Tensor) -> OwnCopies:
         copies = torch.ones(len(used), x.shape[1] + 1, len(x), dtype=torch.float64)
         copies[:, :-1] = ((x.T - scaling.mu[..., None]) * scaling.factor[..., None]).where(used[:, None], 0)
         return cls(copies)
@@ -47,7 +47,7 @@ class OwnCopies:
     def backward(self, errors: Tensor) -> Tensor:
         return torch.bmm(errors, self._transposed)
 
-    def of_fits(self, fits: list[int]) -> "OwnCopies":
+    def of_fits(self, fits: list[int]) -> OwnCopies:
         return OwnCopies(self.x[fits])
 
 
@@ -65,7 +65,7 @@ class SharedRows:
     shift: Tensor
 
     @classmethod
-    def of(cls, x: Tensor, scaling: Scaling, units: int) -> "SharedRows":
+    def of(cls, x: Tensor, scaling: Scaling, units: int) -> SharedRows:
         origin = scaling.mu.median(0).values  # so that float32 loses nothing to a large offset
         rows = torch.ones(len(x), x.shape[1] + 1, dtype=torch.float32)
         for part, own in zip(x.split(256), rows.split(256), strict=True):
@@ -85,5 +85,5 @@ class SharedRows:
         slopes = self.times_columns(errors.flatten(0, 1)).unflatten(0, errors.shape[:2])
         return (slopes - slopes[..., -1:] * self.shift).mul_(self.factor)
 
-    def of_fits(self, fits: list[int]) -> "SharedRows":
+    def of_fits(self, fits: list[int]) -> SharedRows:
         return replace(self, factor=self.factor[fits], shift=self.shift[fits])

@@ -75,7 +75,7 @@ class Classes:
     """The kind in which labels came, and so go back."""
 
     @classmethod
-    def of(cls, labels: Any, chosen: Any) -> tuple["Classes", Indices]:
+    def of(cls, labels: Any, chosen: Any) -> tuple[Classes, Indices]:
         """With each label's index. Those that `chosen` leaves out count as missing."""
         codes, found = distinct(labels, "y")
         names = found

@@ -6,15 +6,14 @@ the searches of all the folds.
 
 import math
 from collections.abc import Callable, Generator
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 import numpy as np
 import torch
 
 from testnet.metrics.base import Values
 
-T = TypeVar("T")
-Search = Generator[Values, tuple[float, Values], T]
+type Search[T] = Generator[Values, tuple[float, Values], T]
 _MEMORY = 10
 _DECREASE, _CURVATURE = 1e-4, 0.9
 _MOST_TRIALS = 25

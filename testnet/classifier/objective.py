@@ -52,7 +52,7 @@ class Block(NamedTuple):
     """−targets × weights."""
 
     @classmethod
-    def of(cls, inputs: Inputs, targets: Tensor, weights: Tensor) -> "Block":
+    def of(cls, inputs: Inputs, targets: Tensor, weights: Tensor) -> Block:
         return cls(inputs, targets, weights, -targets * weights)
 
 

@@ -53,7 +53,7 @@ def has_names(table: Table) -> bool:
     return isinstance(table, pd.DataFrame) and not isinstance(table.columns, pd.RangeIndex)
 
 
-def _is_numeric(column: "pd.Series[Any]") -> bool:
+def _is_numeric(column: pd.Series[Any]) -> bool:
     kind = pd.api.types.infer_dtype(column)
     return kind in ("integer", "floating", "mixed-integer-float", "decimal", "empty")
 
@@ -87,7 +87,7 @@ class Predictors:
     """Whether a DataFrame's columns are taken by these names, and not by position."""
 
     @classmethod
-    def of(cls, table: Table, names: list[Hashable] | None, categorical: Any) -> "Predictors":
+    def of(cls, table: Table, names: list[Hashable] | None, categorical: Any) -> Predictors:
         width = table.shape[1]
         own = names or [f"x{at + 1}" for at in range(width)]
         if len(own) != width or len(set(own)) < width or not width:
@@ -170,7 +170,7 @@ class Predictors:
             return has_names(table) or table.shape[1] != len(self.names)
         return all(name in table for name in self.names)
 
-    def _coded_column(self, column: "pd.Series[Any]", at: int) -> NDArray[np.float64]:
+    def _coded_column(self, column: pd.Series[Any], at: int) -> NDArray[np.float64]:
         argument, levels = f"predictor {self.names[at]!r}", self.levels[at]
         if levels is not None:
             if levels and isinstance(levels[0], bool) and _is_numeric(column):

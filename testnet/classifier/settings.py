@@ -102,7 +102,7 @@ class Settings:
     seed: int = option(0, read_seed)
 
     @classmethod
-    def of(cls, given: Mapping[str, Any]) -> "Settings":
+    def of(cls, given: Mapping[str, Any]) -> Settings:
         """From those of `given` that it has."""
         own = [each for each in fields(cls) if each.name in given]
         return cls(**{each.name: each.metadata["check"](each.name, given[each.name]) for each in own})

@@ -45,7 +45,7 @@ class Rows:
     weights: Tensor
     complete: Tensor
 
-    def __getitem__(self, rows: Tensor) -> "Rows":
+    def __getitem__(self, rows: Tensor) -> Rows:
         return Rows(self.x[rows], self.truth[rows], self.weights[rows], self.complete[rows])
 
 
@@ -97,7 +97,7 @@ class Training:
         )
         used = weights.any(0).nonzero()[:, 0]
         if settings.solver == "sgd":
-            used = used[np.random.default_rng([settings.seed, 2]).permutation(len(used))]
+            used = used[torch.from_numpy(np.random.default_rng([settings.seed, 2]).permutation(len(used)))]
         if len(used) < len(rows.x) or settings.solver == "sgd":
             rows, weights = rows[used], weights[:, used]
         mu, sigma, is_used = map(torch.stack, zip(*(self._moments(rows.x, each) for each in weights), strict=True))

@@ -26,7 +26,7 @@ class Given:
     name: str = ""
 
     @classmethod
-    def parse(cls, argument: str, text: str) -> "Given":
+    def parse(cls, argument: str, text: str) -> Given:
         if text and os.path.exists(path := os.path.expanduser(text)):
             return cls(argument, text, Path(path).absolute())
         match = _FACTORY.fullmatch(text)

@@ -4,14 +4,12 @@ import inspect
 import re
 from collections.abc import Callable
 from pathlib import Path
-from typing import Annotated, Any, NamedTuple, TypeVar
+from typing import Annotated, Any, NamedTuple
 
 from typer import Option
 
 from testnet.core.errors import brief, invalid
 from testnet.core.metric_names import read_metric_name
-
-F = TypeVar("F", bound=Callable[..., Any])
 
 
 class Outcome(NamedTuple):
@@ -125,7 +123,7 @@ OPTIONS = {
 }
 
 
-def with_options(command: F) -> F:
+def with_options[F: Callable[..., Any]](command: F) -> F:
     """Show Typer a flag for each option, in place of the command's ``**options``."""
     signature, added = inspect.signature(command), []
     for name, flag in OPTIONS.items():

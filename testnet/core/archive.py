@@ -7,7 +7,7 @@ import json
 import zipfile
 from collections.abc import Callable, Hashable
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -19,7 +19,6 @@ from testnet.core.errors import TestnetError
 from testnet.core.guards import check_unpacked, reading, zip_size
 from testnet.core.writing import PathLike, as_path, replacing
 
-T = TypeVar("T")
 _DOCUMENT = "testnet.json"
 _DOCUMENT_LIMIT = 2**30
 
@@ -30,7 +29,7 @@ def storable(name: Hashable) -> Hashable:
     return name if isinstance(name, int | float | str) else str(name)
 
 
-def storable_column(column: "pd.Series[Any]") -> "pd.Series[Any]":
+def storable_column(column: pd.Series[Any]) -> pd.Series[Any]:
     """With text in place of the values that Arrow would not give back as they were."""
     if isinstance(column.dtype, pd.CategoricalDtype):
         levels = column.cat.categories
@@ -76,7 +75,7 @@ def _document(path: Path, archive: zipfile.ZipFile) -> bytes:
     return archive.read(_DOCUMENT)
 
 
-def read_archive(given: PathLike, kind: str, newest: int, build: Callable[[dict[str, Any]], T]) -> T:
+def read_archive[T](given: PathLike, kind: str, newest: int, build: Callable[[dict[str, Any]], T]) -> T:
     path = as_path(given)
     with reading(path, f"a saved {kind}"), zipfile.ZipFile(path) as archive:
         check_unpacked(path, zip_size(path))

@@ -36,7 +36,7 @@ class Batch:
     def __len__(self) -> int:
         return self.positions.shape[0]
 
-    def __getitem__(self, rows: slice | list[int]) -> "Batch":
+    def __getitem__(self, rows: slice | list[int]) -> Batch:
         index = rows if isinstance(rows, slice) else torch.tensor(rows, device="cpu")
 
         def take(column: Column) -> Column:
@@ -57,7 +57,7 @@ class Batch:
         columns = (*self.inputs.values(), *self.targets.values())
         return sum(each.nbytes for column in columns for each in (column if isinstance(column, list) else [column]))
 
-    def stacked(self) -> "Batch":
+    def stacked(self) -> Batch:
         """With one tensor for each column whose observations have one shape."""
         return replace(
             self,

@@ -111,7 +111,7 @@ class Options:
     sheet: Any = option(None, checks.anything)
 
     @classmethod
-    def parse(cls, keywords: Mapping[str, Any], allowed: Iterable[str] | None = None) -> "Options":
+    def parse(cls, keywords: Mapping[str, Any], allowed: Iterable[str] | None = None) -> Options:
         given = respell("option", keywords, list(_CHECKS if allowed is None else allowed))
         if "sequence_padding_direction" in given or "sequence_padding_value" in given:
             given.setdefault("sequence_length", "longest")

@@ -3,11 +3,11 @@
 import zlib
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 from testnet.core.errors import TestnetError
 
-Gather: TypeAlias = Callable[[Any], list[Any]]
+type Gather = Callable[[Any], list[Any]]
 """From this rank's value to every rank's, in order. All of them have to call it."""
 
 

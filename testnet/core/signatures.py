@@ -2,12 +2,10 @@
 
 import inspect
 from collections.abc import Callable
-from typing import Any, TypeVar
-
-F = TypeVar("F", bound=Callable[..., Any])
+from typing import Any
 
 
-def listing(keywords: type, defaults: type) -> Callable[[F], F]:
+def listing[F: Callable[..., Any]](keywords: type, defaults: type) -> Callable[[F], F]:
     """Add the fields of `keywords` to the signature, each with the default that is an attribute of `defaults`."""
 
     def decorate(function: F) -> F:

@@ -4,12 +4,10 @@ import difflib
 import functools
 import inspect
 from collections.abc import Callable, Collection, Mapping
-from typing import Any, ParamSpec, TypeVar
+from typing import Any
 
 from testnet.core.errors import TestnetError, brief, invalid
 
-P = ParamSpec("P")
-R = TypeVar("R")
 _SEPARATORS = str.maketrans("", "", "_- ")
 
 
@@ -47,7 +45,7 @@ def respell(argument: str, keywords: Mapping[str, Any], valid: Collection[str]) 
     return spelt
 
 
-def any_spelling(method: Callable[P, R]) -> Callable[P, R]:
+def any_spelling[**P, R](method: Callable[P, R]) -> Callable[P, R]:
     """Have a method take its keywords in any spelling."""
     valid = list(inspect.signature(method).parameters)[1:]
 

@@ -6,12 +6,9 @@ from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
 from functools import cache
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
-
-T = TypeVar("T")
-R = TypeVar("R")
 
 
 @cache
@@ -54,7 +51,7 @@ def _start_worker() -> None:
 
 
 @contextmanager
-def mapped(function: Callable[[T], R], items: Iterable[T], workers: int, ahead: int = 4) -> Iterator[Iterator[R]]:
+def mapped[T, R](function: Callable[[T], R], items: Iterable[T], workers: int, ahead: int = 4) -> Iterator[Iterator[R]]:
     """`function` of each item, in order. Each worker runs `ahead` items early. No thread outlives the block."""
     if workers < 2:
         yield (function(item) for item in items)  # map would take a StopIteration from `function` for the end

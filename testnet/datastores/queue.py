@@ -2,7 +2,7 @@
 
 import copy
 from collections.abc import Callable, Iterator, Sequence
-from itertools import islice
+from itertools import batched
 from typing import Any, Self
 
 import numpy as np
@@ -62,7 +62,7 @@ class MinibatchQueue(IteratingDatastore):
 
     def __iter__(self) -> Iterator[Any]:
         items = map(parts_of, observations(self.datastore))
-        while rows := list(islice(items, self.mini_batch_size)):
+        for rows in batched(items, self.mini_batch_size, strict=False):
             columns = [list(column) for column in zip(*rows, strict=True)]
             if self.mini_batch_fcn:
                 made = self.mini_batch_fcn(*copy.deepcopy(columns))

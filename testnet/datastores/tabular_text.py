@@ -54,14 +54,14 @@ class TabularTextDatastore(IteratingDatastore):
         self._options = TableOptions(**options)
         self.files = _find_files(location)
 
-    def __iter__(self) -> Iterator["pd.DataFrame"]:
+    def __iter__(self) -> Iterator[pd.DataFrame]:
         return self._pieces_of(self.read_size)
 
-    def readall(self) -> "pd.DataFrame":
+    def readall(self) -> pd.DataFrame:
         """All the rows."""
         return _join(self._blocks())
 
-    def preview(self) -> "pd.DataFrame":
+    def preview(self) -> pd.DataFrame:
         """The first 8 rows."""
         return _join(islice(self._pieces_of(1), _PREVIEW_ROWS))
 
@@ -75,7 +75,7 @@ class TabularTextDatastore(IteratingDatastore):
 
         return (DelimitedFile(Path(name), self._options) for name in self.files)
 
-    def _blocks(self) -> Iterator["pd.DataFrame"]:
+    def _blocks(self) -> Iterator[pd.DataFrame]:
         from testnet.datastores.files.columns import Converter
 
         names = self.selected_variable_names
@@ -86,7 +86,7 @@ class TabularTextDatastore(IteratingDatastore):
                 raise invalid(str(file.path), f"the columns of {self.files[0]}, {brief(names)}", brief(file.names))
             yield from file.stream(Converter(self._options.decimal, types), names)
 
-    def _pieces_of(self, size: int) -> Iterator["pd.DataFrame"]:
+    def _pieces_of(self, size: int) -> Iterator[pd.DataFrame]:
         """Pieces of `size` rows, whatever the blocks and files that they come from."""
         held: list[pd.DataFrame] = []
         for block in self._blocks():
@@ -100,7 +100,7 @@ class TabularTextDatastore(IteratingDatastore):
             yield _join(held)
 
 
-def _join(frames: Iterable["pd.DataFrame"]) -> "pd.DataFrame":
+def _join(frames: Iterable[pd.DataFrame]) -> pd.DataFrame:
     import pandas as pd
 
     return pd.concat(frames, ignore_index=True)

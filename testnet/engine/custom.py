@@ -35,7 +35,7 @@ class _Pair:
     def size(self) -> int:
         return self.outputs.numel() // (1 if self.channel is None else self.outputs.shape[self.channel])
 
-    def scored_only(self, flatten: bool = False) -> "_Pair":
+    def scored_only(self, flatten: bool = False) -> _Pair:
         """The scored cases. Those of images and sequences form one long observation, with as many axes."""
         outputs, targets, channel, scored = self.outputs, self.targets, self.channel, self.scored
         if scored is None and not flatten:

@@ -142,7 +142,7 @@ def _ways(
 
 
 def feed_attempts(
-    job: "Job", sample: Batch, sequencing: Sequencing, dtype: torch.dtype | None
+    job: Job, sample: Batch, sequencing: Sequencing, dtype: torch.dtype | None
 ) -> Iterator[dict[Key, Feed]]:
     """A feed for each input, in the order in which to try them."""
     network, fields = job.network, job.source.inputs

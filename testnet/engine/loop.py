@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from contextlib import closing, suppress
 from dataclasses import replace
 from itertools import chain
-from typing import Protocol, TypeVar
+from typing import Protocol
 
 import torch
 from torch import Tensor
@@ -22,22 +22,21 @@ from testnet.engine.sequences import find_sequencing
 from testnet.engine.trial import Copies
 from testnet.networks import environment
 
-R_co = TypeVar("R_co", covariant=True)
 _log = logging.getLogger("testnet")
 _LARGE_BATCH_BYTES = 2 << 20
 
 
-class Consumer(Protocol[R_co]):
+class Consumer[R](Protocol):
     def add(self, batch: Batch, outputs: dict[Key, Tensor]) -> None:
         """Outputs have the observations along their first axis, and may be overwritten after this returns."""
 
     def merge(self, gather: Gather) -> None:
         """Take in what the other ranks' consumers have."""
 
-    def result(self) -> R_co: ...
+    def result(self) -> R: ...
 
 
-def run(job: Job, consumer_for: Callable[[Plan], Consumer[R_co]], in_order: bool = False) -> R_co:
+def run[R](job: Job, consumer_for: Callable[[Plan], Consumer[R]], in_order: bool = False) -> R:
     """`in_order` says that the consumer has to put batches back into data order."""
     source, options, team = job.source, job.options, job.team
     survey = source.survey()

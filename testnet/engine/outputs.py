@@ -34,7 +34,7 @@ class Output:
     def nbytes(self) -> int:
         return math.prod(self.shape) * self.dtype.itemsize
 
-    def compared(self, other: tuple[int, ...], steps: int | None, other_steps: int | None) -> "Output":
+    def compared(self, other: tuple[int, ...], steps: int | None, other_steps: int | None) -> Output:
         """With what the output of an observation of another shape shows."""
         sizes: list[tuple[int | None, int | None]] = list(zip(self.shape, other, strict=True))
         if steps == other_steps:
@@ -43,7 +43,7 @@ class Output:
             time = sizes.index((steps, other_steps)) if (steps, other_steps) in sizes else None
         return replace(self, varying=tuple(axis for axis, (own, new) in enumerate(sizes) if own != new), time_axis=time)
 
-    def with_time_by_size(self, steps: int | None) -> "Output":
+    def with_time_by_size(self, steps: int | None) -> Output:
         if self.format and "T" in self.format:
             return replace(self, time_axis=self.format.index("T") if steps else None)
         axes = [axis for axis, size in enumerate(self.shape) if size == steps and axis != self.origin.channel]

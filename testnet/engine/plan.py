@@ -32,7 +32,7 @@ class Job:
     traits: Traits
     source: Source
     options: Options
-    team: "Team | None" = None
+    team: Team | None = None
     fits_memory: int | None = None
     """The most observations to try in a forward call, once more have run out of memory."""
 

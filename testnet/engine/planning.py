@@ -36,7 +36,7 @@ def prepare(job: Job, copies: Copies, survey: Batch, sequencing: Sequencing, in_
             try:
                 trial = try_alone(copies, feeds, samples.alone, job.traits.smallest_batch, may_repeat=largest > 1)
                 return _Planner(Probe(job, each, samples, trial), copies).prepare(survey, in_order)
-            except (TestnetError, torch.OutOfMemoryError):
+            except TestnetError, torch.OutOfMemoryError:
                 raise
             except REFUSALS as error:
                 errors.append(error)

@@ -47,7 +47,7 @@ def _own_group() -> tuple[Any, Any]:
 
 
 @contextmanager
-def joined_team() -> Iterator["Team"]:
+def joined_team() -> Iterator[Team]:
     with _TURN, (team := Team())._together():
         yield team
 

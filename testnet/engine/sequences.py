@@ -179,7 +179,7 @@ class Window:
             )
             return 0 if padded else length, *others
 
-        return list(map(key, self.lengths, *self._shapes.values()))
+        return list(map(key, self.lengths, *self._shapes.values(), strict=True))
 
     def groups(self, padded: bool) -> list[list[int]]:
         return grouped_rows(self.keys(padded))

@@ -28,7 +28,7 @@ class Levels:
     """Whether the order is a categorical's own."""
     grows: bool = False
 
-    def absorb(self, codes: Array, own: "Levels") -> Array:
+    def absorb(self, codes: Array, own: Levels) -> Array:
         """`codes`, which stand for `own`, as codes of these levels."""
         if own.names == self.names[: len(own.names)]:
             return codes

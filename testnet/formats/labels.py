@@ -83,7 +83,7 @@ class Classes:
     @classmethod
     def of_dataset(
         cls, count: int, names: tuple[Hashable, ...] | None, own: tuple[Hashable, ...], ignore: tuple[int, ...]
-    ) -> "Classes":
+    ) -> Classes:
         """For integer labels that the dataset calls `own`. Unless the network shares those names, they are indices."""
         if names is None:
             return cls.of(count, implied_class_names(Levels(own, declared=True), count), None, ignore, numbered=False)
@@ -109,7 +109,7 @@ class Classes:
         levels: Levels | None,
         ignore: tuple[int, ...],
         numbered: bool = True,
-    ) -> "Classes":
+    ) -> Classes:
         if names is not None and len(names) != count:
             fix = "A network with one output channel has two classes. " if count == 2 else ""
             raise invalid("class_names", f"{count} names", f"{len(names)}: {brief(names)}", fix + _GIVE_NAMES)
@@ -124,7 +124,7 @@ class Classes:
         return cls(count, names, None, lookup, torch.from_numpy(np.array(numerals)), ignore)
 
     @classmethod
-    def of_numbers(cls, count: int, names: tuple[Hashable, ...], ignore: tuple[int, ...]) -> "Classes":
+    def of_numbers(cls, count: int, names: tuple[Hashable, ...], ignore: tuple[int, ...]) -> Classes:
         """For numbers that are labels even where the classes' names are text, such as "10"."""
         written = written_numbers(names)
         numerals = sorted(float(each) for each in written if isinstance(each, float))

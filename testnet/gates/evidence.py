@@ -33,7 +33,7 @@ class Witness:
         return table.sort_values("loss", ascending=False, kind="stable")
 
     @cached_property
-    def _files(self) -> "pd.Series[str] | None":
+    def _files(self) -> pd.Series[str] | None:
         files = self._record.description.role("file")
         return None if files is None else relative_paths(files)
 

@@ -25,16 +25,16 @@ class Counts:
     cases: Values
 
     @classmethod
-    def of(cls, total: Tensor) -> "Counts":
+    def of(cls, total: Tensor) -> Counts:
         return cls(*np.moveaxis(total.cpu().numpy().astype(np.float64), -2, 0))
 
-    def __getitem__(self, classes: Any) -> "Counts":
+    def __getitem__(self, classes: Any) -> Counts:
         return Counts(*(each[..., classes] for each in vars(self).values()))
 
-    def pooled(self) -> "Counts":
+    def pooled(self) -> Counts:
         return Counts(*(each.sum(-1, keepdims=True) for each in vars(self).values()))
 
-    def with_rest(self) -> "Counts":
+    def with_rest(self) -> Counts:
         """Each class and its rest, as a problem of two classes along a new last axis."""
         rest = (self.rejections, self.cases - self.predicted, self.cases - self.actual, self.cases)
         return Counts(*(np.stack(pair, axis=-1) for pair in zip(rest, vars(self).values(), strict=True)))

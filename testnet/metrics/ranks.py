@@ -39,18 +39,18 @@ class Ranking(Statistic):
             return kept.T, download(transposed(labels)).T
         return kept.T, download(scores.true_class.to(torch.uint8 if outputs.shape[1] <= 256 else torch.int32))
 
-    def total(self, measurement: Measurement, weights: Weights) -> "Ranked":
+    def total(self, measurement: Measurement, weights: Weights) -> Ranked:
         scores, truth = (each.numpy().T for each in measurement)
         if isinstance(weights, Groups):
             own = np.ones(len(weights.index)) if weights.weights is None else weights.weights.numpy()
             return Redrawn([(scores, truth, own)], weights.index.numpy(), torch.ones(weights.count).double())
         return Ranked([(scores, truth, None if weights is None else download(weights.clone()).numpy())])
 
-    def retotal(self, totals: "Redrawn", weights: Weights) -> "Ranked":
+    def retotal(self, totals: Redrawn, weights: Weights) -> Ranked:
         assert isinstance(weights, Tensor)
         return Redrawn(totals.blocks, totals.groups, weights)
 
-    def merge(self, first: "Ranked", second: "Ranked") -> "Ranked":
+    def merge(self, first: Ranked, second: Ranked) -> Ranked:
         return Ranked(first.blocks + second.blocks)
 
 

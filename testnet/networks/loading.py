@@ -19,7 +19,7 @@ from testnet.networks.onnx import OnnxModel
 _EXPECTED = "a .pt2 file, an .onnx file or a Hugging Face folder"
 CHECKPOINTS = (".pt", ".pth", ".ckpt", ".bin", ".pkl", ".pickle", ".safetensors", ".tar")
 _BUILD_IT = "Build the module in Python, load the weights into it and pass that, or save it with torch.export.save."
-_LOAD_IT = "Pass torch.jit.load(path) instead, or save the original module with torch.export.save."
+_LOAD_IT = "Save the original module with torch.export.save, or pass torch.jit.load(path) if your torch has it."
 
 
 def load_model(path: str | os.PathLike[str]) -> Callable[..., Any]:

@@ -131,7 +131,7 @@ def _read_producers(session: Any) -> Producers:
             return _producers(data)
         with open(session._model_path, "rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as mapped:
             return _producers(mapped)
-    except (AttributeError, IndexError, OSError, TypeError, ValueError):
+    except AttributeError, IndexError, OSError, TypeError, ValueError:
         return {}
 
 

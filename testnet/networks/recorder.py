@@ -101,7 +101,7 @@ class Recorder(TorchFunctionMode):
         device = next((each.device for each in inputs if not each.is_cpu), torch.device("cpu"))
         self.tape = Tape([self._remember(tensor, Value(tensor)) for tensor in inputs], device, autocast)
 
-    def __enter__(self) -> "Recorder":
+    def __enter__(self) -> Recorder:
         self._bypasses.__enter__()
         return super().__enter__()
 

@@ -91,7 +91,7 @@ class Runner:
     def _postprocessed(self, result: Any, postprocess: Callable[[Any], Any]) -> Any:
         try:
             return postprocess(result)
-        except (AttributeError, TypeError):
+        except AttributeError, TypeError:
             if not hasattr(result, "logits"):
                 raise
         return postprocess(result.logits)
@@ -111,7 +111,7 @@ class Runner:
     def _cast(self, value: Any) -> Any:
         return value.to(input_dtype(value.dtype, self.dtype)) if isinstance(value, Tensor) else value
 
-    def compiled(self, dynamic: bool | None) -> "Runner":
+    def compiled(self, dynamic: bool | None) -> Runner:
         twin = copy.copy(self)
         twin.model = torch.compile(self.model, dynamic=dynamic)
         return twin

@@ -28,7 +28,7 @@ class Value:
 
     __slots__ = ("_root", "constant", "dtype", "shape", "stride")
 
-    def __init__(self, tensor: Tensor, root: "Value | None" = None) -> None:
+    def __init__(self, tensor: Tensor, root: Value | None = None) -> None:
         self.shape = torch.Size() if tensor.is_nested else tensor.shape
         self.stride = tensor.stride() if is_plain(tensor) else None
         self.dtype = tensor.dtype
@@ -37,7 +37,7 @@ class Value:
         """The tensor, if it does not depend on the inputs."""
 
     @property
-    def root(self) -> "Value":
+    def root(self) -> Value:
         """The first value on this memory. A reference to itself would keep a weight until the next collection."""
         return self._root or self
 

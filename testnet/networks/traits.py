@@ -32,7 +32,7 @@ class Traits:
     """Whether it is an encoder–decoder, whose decoder reads the targets so far."""
 
     @classmethod
-    def of(cls, network: Network) -> "Traits":
+    def of(cls, network: Network) -> Traits:
         model = unwrapped(network.module)
         lead = network.input_formats[0] if isinstance(network.input_formats, list | tuple) else network.input_formats
         limits = batch_limits(model, max(lead.upper().find("B"), 0) if isinstance(lead, str) else 0)
@@ -65,7 +65,7 @@ class Traits:
 def _signature(function: Callable[..., Any]) -> Parameters:
     try:
         found = inspect.signature(function.forward if isinstance(function, nn.Module) else function).parameters.values()
-    except (ValueError, TypeError):  # built in, or scripted
+    except ValueError, TypeError:  # built in, or scripted
         return Parameters(any_positional=True, any_keyword=True)
     kinds = {each.kind for each in found}
     plain = [each for each in found if each.kind not in (each.VAR_POSITIONAL, each.VAR_KEYWORD)]

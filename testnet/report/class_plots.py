@@ -152,7 +152,7 @@ def confusions(ax: Axes, table: pd.DataFrame) -> Axes:
     return titled(ax, "Commonest mistakes", "Cases", "True → predicted")
 
 
-def histogram(ax: Axes, values: "pd.Series[float]", span: tuple[float, float], title: str, label: str) -> Axes:
+def histogram(ax: Axes, values: pd.Series[float], span: tuple[float, float], title: str, label: str) -> Axes:
     counts, edges = np.histogram(values.dropna().clip(*span), 40, span)
     ax.stairs(counts, edges, fill=True)
     return titled(ax, title, label, "Observations")

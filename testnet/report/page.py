@@ -28,7 +28,7 @@ class Picture:
     wide: bool = False
 
     @classmethod
-    def of_plot(cls, draw: Callable[..., Any], wide: bool = False, height: float = 3.7) -> "Picture":
+    def of_plot(cls, draw: Callable[..., Any], wide: bool = False, height: float = 3.7) -> Picture:
         """`draw` takes ``ax``."""
         from matplotlib import style
         from matplotlib.figure import Figure
@@ -41,7 +41,7 @@ class Picture:
         return cls(_address("image/svg+xml", file), title, wide)
 
     @classmethod
-    def of_pixels(cls, pixels: Any, text: str) -> "Picture":
+    def of_pixels(cls, pixels: Any, text: str) -> Picture:
         from PIL import Image
 
         Image.fromarray(pixels).save(file := io.BytesIO(), "PNG")

@@ -29,11 +29,11 @@ def aligned(table: Table) -> str:
         gap = " " * (width - _width(text))
         return gap + text if right else text + gap
 
-    lines = ["  ".join(map(padded, row, widths, table.numeric)).rstrip() for row in rows]
+    lines = ["  ".join(map(padded, row, widths, table.numeric, strict=True)).rstrip() for row in rows]
     return "\n".join(lines + [table.note] * bool(table.note))
 
 
-def frame_text(frame: "pd.DataFrame") -> str:
+def frame_text(frame: pd.DataFrame) -> str:
     return aligned(Table.of(frame, most=len(frame)))
 
 
@@ -58,7 +58,7 @@ def piped(table: Table) -> str:
     return "\n".join([line(table.header), rule, *map(line, table.rows)])
 
 
-def records(table: "pd.DataFrame") -> list[dict[str, Any]]:
+def records(table: pd.DataFrame) -> list[dict[str, Any]]:
     """The index of metrics, and that of slices, become the entries ``metric`` and ``slice``."""
     if table.index.names[-1] == "metric":
         table = table.rename_axis(["slice", "metric"][-table.index.nlevels :]).reset_index()

@@ -19,7 +19,7 @@ class Table:
     note: str
 
     @classmethod
-    def of(cls, frame: "pd.DataFrame", index: bool = True, most: int = 100) -> "Table":
+    def of(cls, frame: pd.DataFrame, index: bool = True, most: int = 100) -> Table:
         shown = frame.iloc[:most, :_MOST_COLUMNS]
         header = list(map(shortened, shown.columns))
         columns = [list(map(cell, column.tolist())) for _, column in shown.items()]

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import reduce
-from itertools import chain, islice
+from itertools import batched, chain, islice
 from pathlib import Path
 from typing import Any
 
@@ -109,7 +109,7 @@ class DelimitedFile:
                 yield from [block] if len(block) else []
             return
         cells = (self.layout.fit(row, self._place) for row in islice(self._rows(strict=True), done, None))
-        while rows := list(islice(cells, _BLOCK_CELLS // self.layout.width + 1)):
+        for rows in batched(cells, _BLOCK_CELLS // self.layout.width + 1, strict=False):
             columns = [pa.array(column, pa.string()) for column in zip(*rows, strict=True)]
             yield pa.table(columns, names=list(map(str, self.layout.names)))
 

@@ -208,7 +208,7 @@ def _open_loader(loader: torchdata.DataLoader[Any], targets: Any, needs: Needs) 
     return _with_positions(_named(source, dataset if targets is None else None, needs), dataset, positions, needs)
 
 
-def _collated_chunks(loader: Generator[tuple[bool, Any], None, None], needs: Needs, apart: bool) -> Chunks:
+def _collated_chunks(loader: Generator[tuple[bool, Any]], needs: Needs, apart: bool) -> Chunks:
     with closing(loader):
         for is_stacked, batch in loader:
             if not is_stacked:

@@ -183,7 +183,7 @@ def _read_cells(cells: list[Any], argument: str, start: int) -> tuple[list[Tenso
             if own is not None:
                 levels = levels or Levels(own.names, own.declared)
                 cell = levels.absorb(cell, own)
-            elif levels is not None and np.isnan(cell).all():
+            elif levels is not None and np.isnan(np.asarray(cell)).all():
                 cell, own = np.full(cell.shape, MISSING), levels
             cell = as_tensor(cell)
         if 0 in cell.shape:

@@ -98,7 +98,7 @@ def loader_batches(loader: data.DataLoader[Any]) -> tuple[range | list[Any], Ite
 
 def twin_loader(
     loader: data.DataLoader[Any], batches: Iterable[Any] | None, collate: Callable[[Any], Any]
-) -> Generator[Any, None, None]:
+) -> Generator[Any]:
     """These batches, read by as many workers. They end with it, though a traceback may still hold the iterator."""
     iterator = iter(_twin(loader, batches, collate))
     try:
@@ -143,7 +143,7 @@ def collate_if_possible(items: list[Any]) -> tuple[bool, Any]:
         if _all_arrays(items[0]):
             batch = data.default_collate(items)
             return True, tuple(batch) if isinstance(batch, list) else batch
-    except (RuntimeError, TypeError, KeyError):
+    except RuntimeError, TypeError, KeyError:
         pass
     return False, items
 

@@ -19,7 +19,7 @@ from testnet.datastores.sources.tables import table_parts
 CHUNK_BYTES = 4 << 20
 _CHUNK_OBSERVATIONS = 512
 """Items that live longer than this set off Python's full garbage collections."""
-Chunks = Generator[Parts, None, None]
+Chunks = Generator[Parts]
 
 
 def _nbytes(item: Any) -> int:

@@ -25,7 +25,7 @@ class StreamSource(Source):
 
     def __init__(
         self,
-        chunks: Generator[Parts, None, None],
+        chunks: Generator[Parts],
         needs: Needs,
         span: Span | None = None,
         targets: Any = None,

@@ -32,7 +32,7 @@ def find_column(name: Hashable, frame: Iterable[Hashable], argument: str) -> Has
     raise invalid(argument, f"a name that occurs once among the columns {brief(columns)}", brief(name))
 
 
-def _named_columns(targets: Any, frame: "pd.DataFrame") -> list[Hashable] | None:
+def _named_columns(targets: Any, frame: pd.DataFrame) -> list[Hashable] | None:
     """The columns that `targets` names, or None if it holds values."""
     if isinstance(targets, str) or is_integer(targets):
         return [find_column(targets if isinstance(targets, str) else int(targets), frame, "targets")]
@@ -47,11 +47,11 @@ def _named_columns(targets: Any, frame: "pd.DataFrame") -> list[Hashable] | None
     return [find_column(name, frame, "targets") for name in targets]
 
 
-def _values(frame: "pd.DataFrame", columns: list[Hashable]) -> Any:
+def _values(frame: pd.DataFrame, columns: list[Hashable]) -> Any:
     return frame[columns[0]] if len(columns) == 1 else frame[columns]
 
 
-def _target_parts(frame: "pd.DataFrame", targets: Any) -> tuple[dict[Any, Any], list[Hashable]]:
+def _target_parts(frame: pd.DataFrame, targets: Any) -> tuple[dict[Any, Any], list[Hashable]]:
     """The targets, and the columns that they take."""
     values, taken = {}, list[Hashable]()
     for key, each in members(targets).items():
@@ -62,7 +62,7 @@ def _target_parts(frame: "pd.DataFrame", targets: Any) -> tuple[dict[Any, Any], 
 
 
 def table_parts(
-    frame: "pd.DataFrame", targets: Any, needs: Needs, start: int = 0, coded: dict[Any, Any] | None = None
+    frame: pd.DataFrame, targets: Any, needs: Needs, start: int = 0, coded: dict[Any, Any] | None = None
 ) -> Parts:
     """`start` is the position in the data of the frame's first row. `coded` keeps the levels of a stream's columns."""
     if frame.empty:
@@ -108,7 +108,7 @@ def table_parts(
     return parts
 
 
-def _features(frame: "pd.DataFrame", columns: list[Any], needs: Needs, start: int) -> Any:
+def _features(frame: pd.DataFrame, columns: list[Any], needs: Needs, start: int) -> Any:
     if needs.table_transform is not None:
         return needs.table_transform(frame[columns])
     categories = needs.categories if isinstance(needs.categories, Mapping) else {}
@@ -127,9 +127,7 @@ def _features(frame: "pd.DataFrame", columns: list[Any], needs: Needs, start: in
     return np.concatenate([_encoded(frame[name], categories.get(name), needs, start) for name in columns]).T
 
 
-def _encoded(
-    series: "pd.Series[Any]", categories: tuple[Hashable, ...] | None, needs: Needs, start: int
-) -> NDArray[Any]:
+def _encoded(series: pd.Series[Any], categories: tuple[Hashable, ...] | None, needs: Needs, start: int) -> NDArray[Any]:
     """(channels, rows)."""
     argument = f"column {series.name!r}"
     array, levels = as_array(series.astype("category") if categories else series, argument)

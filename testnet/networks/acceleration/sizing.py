@@ -37,7 +37,7 @@ class Cost:
     convolves: bool
 
     @classmethod
-    def of(cls, tape: Tape) -> "Cost":
+    def of(cls, tape: Tape) -> Cost:
         varying = set(tape.inputs)
         for step in tape.steps:
             if tape.obstacle or not varying.isdisjoint(step.reads):
