@@ -54,7 +54,8 @@ def ends(): raise EOFError("in the factory")
 def too_wide(): return torch.nn.Linear(5, 3)
 def hangs():
     print("waiting", flush=True)
-    time.sleep(60)
+    for _ in range(600):  # Python may miss a signal that comes just as a sleep begins
+        time.sleep(0.1)
 """
 
 
