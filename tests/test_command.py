@@ -37,7 +37,7 @@ def net():
     os.write(1, b"from C\\n")
     return torch.nn.Sequential(torch.nn.Linear(2, 3))
 
-def trained():
+def trained() -> OnlyForTypeCheckers:
     model = net()
     model.load_state_dict(torch.load("weights.pt"))
     return model

@@ -17,6 +17,7 @@ from torch.nn import functional as F
 from torch.nn.utils.rnn import pad_sequence
 
 from testnet import Network, TestnetWarning, load_network, minibatchpredict, testnet
+from testnet.datastores import ArrayDatastore, transform
 from tests.helpers import eager
 
 pytestmark = pytest.mark.filterwarnings("ignore::FutureWarning", "ignore::DeprecationWarning")
@@ -203,3 +204,14 @@ def test_an_images_label_is_no_mask_for_a_vision_transformer():
     net, x = ViTForImageClassification(ViTConfig(**sizes)).eval(), torch.rand(4, 3, 8, 8)
     labelled = torch.utils.data.TensorDataset(x, torch.tensor([0, 1, 0, 0]))
     torch.testing.assert_close(minibatchpredict(net, labelled), net(x).logits)
+
+
+def test_annotations_may_name_what_only_a_type_checker_imports():
+    class Typed(nn.Module):
+        def forward(self, x: Images) -> Images:  # noqa: F821
+            return x
+
+    def double(x: Images, label: int):  # noqa: F821
+        return 2 * x, label
+
+    assert testnet(Typed(), transform(ArrayDatastore(torch.eye(2), [0, 0]), double), "accuracy") == 50

@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from testnet.core.errors import TestnetError, brief, invalid
+from testnet.core.signatures import signature_of
 
 _FACTORY = re.compile(r"(?:(?P<file>.+\.py)|(?P<module>\w+(?:\.\w+)*)):(?P<name>\w+(?:\.\w+)*)(?:\(\))?")
 
@@ -64,7 +65,7 @@ class Given:
         if not (inspect.isroutine(found) or inspect.isclass(found) or isinstance(found, partial)):
             return found
         try:
-            inspect.signature(found).bind()
+            signature_of(found).bind()
         except TypeError as error:
             raise invalid(self.argument, "a factory that needs no arguments", f"{self.text} ({error})") from None
         if (value := _users_code(found)) is None:

@@ -1,12 +1,21 @@
-"""Show a function's ``**options`` to ``help`` and to notebooks, which read signatures and not type hints."""
+"""Read the signatures of the caller's functions, and complete those of ours."""
 
 import inspect
+from annotationlib import Format
 from collections.abc import Callable
 from typing import Any
 
 
+def signature_of(function: Callable[..., Any]) -> inspect.Signature:
+    """Its annotations may name what only a type checker imports."""
+    return inspect.signature(function, annotation_format=Format.FORWARDREF)
+
+
 def listing[F: Callable[..., Any]](keywords: type, defaults: type) -> Callable[[F], F]:
-    """Add the fields of `keywords` to the signature, each with the default that is an attribute of `defaults`."""
+    """Add the fields of `keywords` to the signature, each with the default that is an attribute of `defaults`.
+
+    ``help`` and notebooks read signatures, and not type hints.
+    """
 
     def decorate(function: F) -> F:
         signature = inspect.signature(function)

@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from testnet.core import checks
 from testnet.core.errors import TestnetError, brief, invalid
 from testnet.core.libraries import is_instance
+from testnet.core.signatures import signature_of
 from testnet.datastores.base import Datastore, ImageTransform, IndexableDatastore
 from testnet.datastores.sources.given import is_array
 
@@ -125,7 +126,7 @@ class TransformedDatastore(_Composed):
         super().__init__((datastore,))
         self.function = checks.function("transform", function)
         try:
-            parameters = inspect.signature(getattr(function, "forward", function)).parameters.values()
+            parameters = signature_of(getattr(function, "forward", function)).parameters.values()
         except ValueError:  # a built-in
             parameters = inspect.Signature().parameters.values()
         self._spreads = sum(each.default is each.empty and each.kind < each.VAR_POSITIONAL for each in parameters) > 1

@@ -10,6 +10,7 @@ from torch import nn
 
 from testnet.core.errors import invalid
 from testnet.core.parameters import Parameters
+from testnet.core.signatures import signature_of
 from testnet.networks import huggingface
 from testnet.networks.copying import unwrapped
 from testnet.networks.loading import batch_limits
@@ -64,7 +65,7 @@ class Traits:
 
 def _signature(function: Callable[..., Any]) -> Parameters:
     try:
-        found = inspect.signature(function.forward if isinstance(function, nn.Module) else function).parameters.values()
+        found = signature_of(function.forward if isinstance(function, nn.Module) else function).parameters.values()
     except ValueError, TypeError:  # built in, or scripted
         return Parameters(any_positional=True, any_keyword=True)
     kinds = {each.kind for each in found}
