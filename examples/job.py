@@ -9,7 +9,7 @@ import torch.distributed
 from examples.digits import labels_test, train, x_test
 from testnet import evaluate
 
-net = train()  # yours would come from a checkpoint
+net = train()  # Yours would come from a checkpoint. This one varies a little with the number of threads.
 ranked = torch.distributed.is_torchelastic_launched()
 evaluation = evaluate(net, x_test, labels_test, metadata={"ink": x_test.mean((1, 2, 3))}, distributed=ranked)
 

@@ -380,7 +380,7 @@ def test_a_dataset_that_reuses_its_buffer():
     assert testnet(nn.Identity(), Reusing(), "mae") == testnet(nn.Identity(), td.DataLoader(Rows(item)), "mae") == 0
 
 
-@pytest.mark.parametrize("form", [None, "numpy", "torch"])
+@pytest.mark.parametrize("form", [None, "arrow", "numpy", "torch"])
 @pytest.mark.parametrize("ragged", [False, True])
 def test_a_hugging_face_dataset_gives_what_its_items_hold(form, ragged, monkeypatch):
     monkeypatch.setattr("testnet.datastores.sources.arrow.CHUNK_BYTES", 300)
@@ -397,3 +397,9 @@ def test_a_hugging_face_dataset_gives_what_its_items_hold(form, ragged, monkeypa
     relabelled = data.with_transform(lambda rows: {"input": rows["input"], "label": [0] * len(rows["input"])})
     expected = nn.functional.cross_entropy(outputs, torch.zeros_like(labels))
     assert testnet(net, relabelled, "crossentropy") == pytest.approx(expected)
+
+
+def test_a_column_of_class_labels_keeps_its_names():
+    data = datasets.Dataset.from_dict({"x": 5 * np.eye(2), "label": ["pos", "neg"]}).class_encode_column("label")
+    for inputs in (data, data["x"], 5 * np.eye(2)):
+        assert testnet(nn.Identity(), inputs, data["label"], "accuracy", class_names=["pos", "neg"]) == 100

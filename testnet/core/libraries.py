@@ -1,5 +1,6 @@
 """Recognise other libraries' objects without importing them, and import the optional ones."""
 
+import atexit
 import gc
 import sys
 from collections.abc import Callable, Iterator, Mapping
@@ -39,6 +40,8 @@ def importing_for_good() -> Iterator[None]:
         yield
     finally:
         gc.freeze()
+        # Triton's bindings report every object that is left at exit as a leak.
+        atexit.register(lambda: gc.unfreeze() if "triton" in sys.modules else None)
         gc.enable()
 
 

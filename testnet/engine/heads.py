@@ -58,7 +58,10 @@ class Head:
         if self.fits:
             fix = "Say which axis is which with Network(net, output_formats=...) or target_data_formats."
             return invalid("targets", f"one way to fit {outputs}", f"{got}, which fits in several", fix)
-        fix = "Nothing is broadcast. For another order of axes, pass target_data_formats or Network(output_formats=)."
+        fix = (
+            "Nothing is broadcast. For another order of axes, pass target_data_formats or Network(output_formats=). "
+            "Multilabel targets are rows of 0 and 1."
+        )
         return invalid("targets", f"a value for each output, or a class for each case, to fit {outputs}", got, fix)
 
     @property

@@ -27,7 +27,7 @@ def _is_plain(kind: Any) -> bool:
 def plain_table(dataset: Any) -> Any:
     """The dataset with Arrow tables for items, if its own items are just their numbers, lists of numbers and text."""
     form = dataset.format
-    if form["type"] not in (None, "numpy", "torch") or form["format_kwargs"] or form["output_all_columns"]:
+    if form["type"] not in (None, "arrow", "numpy", "torch") or form["format_kwargs"] or form["output_all_columns"]:
         return None
     if not all(_is_plain(dataset.data.schema.field(name).type) for name in form["columns"]):
         return None

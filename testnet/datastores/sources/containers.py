@@ -18,7 +18,7 @@ from testnet.datastores.base import Datastore, IndexableDatastore
 from testnet.datastores.queue import MinibatchQueue
 from testnet.datastores.sources import loaders
 from testnet.datastores.sources.arrays import ArraySource
-from testnet.datastores.sources.given import Listed, members
+from testnet.datastores.sources.given import Listed, feature_labels, members
 from testnet.datastores.sources.items import TARGET_KEYS, split_item, transposed
 from testnet.datastores.sources.needs import Needs
 from testnet.datastores.sources.paths import open_file
@@ -250,5 +250,5 @@ def _label_names(dataset: Any, keys: Sequence[str]) -> tuple[Hashable, ...] | No
     names = getattr(dataset, "classes", None) if getattr(dataset, "target_transform", None) is None else None
     if is_instance(dataset, "datasets", "Dataset", "IterableDataset"):
         feature = next((dataset.features[key] for key in keys if key in (dataset.features or ())), None)
-        names = getattr(getattr(feature, "feature", feature), "names", None)
+        names = feature_labels(feature)
     return tuple(names) if isinstance(names, list | tuple) and names else None

@@ -59,6 +59,11 @@ def is_column(value: Any) -> bool:
     return is_instance(value, "datasets.arrow_dataset", "Column")
 
 
+def feature_labels(feature: Any) -> Any:
+    """The names of a Hugging Face ``ClassLabel``, or of a list of them; else None."""
+    return getattr(getattr(feature, "feature", feature), "names", None)
+
+
 def is_array(value: Any) -> bool:
     """Whether it has at least one axis."""
     return isinstance(value, list | tuple | range) or len(getattr(value, "shape", ())) > 0

@@ -151,7 +151,8 @@ def split_mapping(item: Mapping[Any, Any], needs: Needs, selective: bool, names:
         else:
             fix = (
                 "Name the inputs after the parameters of forward, or list them in Network(input_names=...); tokenize "
-                "any text. Call the target 'label', or name it with targets=."
+                "any text. Call the target 'label', or name it with targets=. With a column for each feature, pass a "
+                "DataFrame, such as a dataset's to_pandas()."
             )
             raise invalid("data", f"the network's inputs {list(parameters.positional[:6])}", brief(list(values)), fix)
     # The first input leads: it is the one whose layout and time steps the others follow.
