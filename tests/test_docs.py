@@ -65,6 +65,7 @@ def test_public_names_have_examples_and_their_members_docstrings(module):
     for kind in [each for name, each in public.items() if inspect.isclass(each) and not name.endswith("Metric")]:
         members = inspect.getmembers(kind, lambda each: inspect.isfunction(each) or isinstance(each, property))
         assert [name for name, each in members if name[0] != "_" and not inspect.getdoc(each)] == []
+        assert all(inspect.signature(each) for name, each in members if name[0] != "_" and callable(each))
 
 
 def test_signatures_show_the_options():

@@ -67,7 +67,7 @@ def classification(count):
     def own():
         return np.where(t, p, 1 - p)
 
-    report, half = partial(sk.precision_recall_fscore_support, t), count // 2 - 1
+    report, half = partial(sk.precision_recall_fscore_support, t, average=None), count // 2 - 1
     by_scikit_learn = {
         "confusion_matrix": (lambda e: e.confusion_matrix(), lambda: sk.confusion_matrix(t, p >= 0.5)),
         "binary_tests, rates": (lambda e: e.binary_tests()["sensitivity"], tests),

@@ -205,7 +205,7 @@ class Evaluation:
         index = binary.positive_class(record, class_name)
         return binary.two_by_two(record, index, threshold, analysis), record.names.tolist()[index]
 
-    def binary_tests(self, threshold: float | None = 0.5, *, class_name: Name = None) -> pd.Series[float]:
+    def binary_tests(self, threshold: float | None = 0.5, *, class_name: Name = None) -> "pd.Series[float]":
         """The 15 tests of one class, which is predicted from this probability; for None, where it is the likeliest."""
         return binary.binary_tests(*self._two_by_two("binary_tests", threshold, class_name))
 
@@ -254,7 +254,7 @@ class Evaluation:
             return curves.calibration(binary.pooled_problem(record), count)
         return curves.calibration(self._problem("calibration", class_name), count)
 
-    def margin(self) -> pd.Series[float]:
+    def margin(self) -> "pd.Series[float]":
         """For each observation, the true class's probability less the largest of the others."""
         record = check_fits(self._record, "margin")
         (measured,) = record.measure([record.usual["edge"]]).values()

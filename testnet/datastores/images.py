@@ -100,7 +100,7 @@ class ImageDatastore(IndexableDatastore):
         twin.transform = transform() if self.transform is None else self.transform
         return twin
 
-    def count_each_label(self) -> pd.DataFrame:
+    def count_each_label(self) -> "pd.DataFrame":
         """A table of each `Label` and its `Count`."""
         import pandas as pd
 

@@ -57,11 +57,11 @@ class TabularTextDatastore(IteratingDatastore):
     def __iter__(self) -> Iterator[pd.DataFrame]:
         return self._pieces_of(self.read_size)
 
-    def readall(self) -> pd.DataFrame:
+    def readall(self) -> "pd.DataFrame":
         """All the rows."""
         return _join(self._blocks())
 
-    def preview(self) -> pd.DataFrame:
+    def preview(self) -> "pd.DataFrame":
         """The first 8 rows."""
         return _join(islice(self._pieces_of(1), _PREVIEW_ROWS))
 

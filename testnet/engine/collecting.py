@@ -56,7 +56,10 @@ def _in_order(pieces: list[tuple[Tensor, Tensor]], output: Output) -> Tensor | l
     whole = first.new_empty(
         *first.shape[1 : axis + 1], sum(len(positions) for positions, _ in pieces), *first.shape[axis + 1 :]
     )
-    while pieces:  # each is freed as it goes, so that the outputs are never held twice
+    while pieces:  # each is freed as it goes
         positions, values = pieces.pop()
-        whole.movedim(axis, 0).index_copy_(0, positions, values.to(whole.dtype))
+        if positions.diff().eq(1).all():
+            whole.movedim(axis, 0).narrow(0, int(positions[0]), len(positions)).copy_(values)
+        else:
+            whole.movedim(axis, 0).index_copy_(0, positions, values.to(whole.dtype))
     return whole
