@@ -1,13 +1,14 @@
 # PYTHON=path/to/python uses that environment as it is. Without it, .venv is made and filled.
 ifeq ($(origin PYTHON),undefined)
 PYTHON := .venv/bin/python
+DEMO := .venv/.demo
 DEV := .venv/.dev
 BENCH := .venv/.bench
 endif
 
 .PHONY: demo test bench
 
-demo: $(DEV)
+demo: $(DEMO)
 	PYTHONPATH=. $(PYTHON) examples/digits.py
 
 test: $(DEV)
@@ -20,8 +21,12 @@ test: $(DEV)
 bench: $(BENCH)
 	$(PYTHON) -m $(if $(DEVICE),benchmarks.device $(DEVICE),benchmarks) $(ARGS)
 
-.venv/.dev: pyproject.toml
-	python3 -m venv .venv
+.venv/.demo: pyproject.toml
+	$(or $(shell command -v python$$(cat .python-version)),python3) -m venv .venv
+	$(PYTHON) -m pip install --quiet --editable . scikit-learn
+	touch $@
+
+.venv/.dev: .venv/.demo
 	$(PYTHON) -m pip install --quiet --editable ".[dev]"
 	touch $@
 
