@@ -115,7 +115,7 @@ class Evaluation:
         return self._table.copy()
 
     @property
-    def plot(self) -> Plots:
+    def plot(self) -> "Plots":
         """Each analysis as a Matplotlib plot, by the same name: ``evaluation.plot.roc()``."""
         from testnet.api.plots import Plots
 
