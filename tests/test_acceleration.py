@@ -16,7 +16,7 @@ from torch.nn import functional as F
 from benchmarks import models
 from benchmarks.scripting import script
 from testnet import Network, TestnetError, TestnetWarning, minibatchpredict, testnet
-from testnet.networks.acceleration import kernels
+from testnet.networks.acceleration import kernels, pooling
 from tests.helpers import Lambda, eager
 
 pytestmark = [
@@ -313,5 +313,5 @@ def test_max_pool_is_torchs(size, stride, padding, length):
     padding = min(padding, (size - 1) // 2)
     x = torch.randn(2, 3, max(length, size - 2 * padding), 5)
     before = x.clone()
-    assert torch.equal(kernels.max_pool(x, [(size, stride, padding)] * 2), F.max_pool2d(x, size, stride, padding))
+    assert torch.equal(pooling.max_pool(x, [(size, stride, padding)] * 2), F.max_pool2d(x, size, stride, padding))
     assert torch.equal(x, before)

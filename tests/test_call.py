@@ -12,7 +12,7 @@ from pytest import approx
 from torch import nn
 from torch.nn import functional as F
 
-from testnet import Network, TestnetError, TestnetWarning, minibatchpredict, testnet
+from testnet import Network, Rule, TestnetError, TestnetWarning, minibatchpredict, onehotencode, testnet
 from testnet.engine import progress
 from testnet.metrics import AccuracyMetric, FScoreMetric, MSEMetric, RMSEMetric
 from tests.helpers import Lambda, eager, one_hot_scores, score
@@ -225,10 +225,23 @@ import sys, testnet
 assert "torch" not in sys.modules
 import torch
 before = set(sys.modules)
-from testnet import testnet
+from testnet import testnet, Network, Rule, onehotencode
 testnet(torch.nn.Linear(2, 2), torch.ones(3, 2), ["a", "b", "a"], ["accuracy", "auc"])
 print({name.split(".")[0] for name in set(sys.modules) - before} - set(sys.stdlib_module_names) - {"numpy", "torch"})
 print("torch._dynamo" in sys.modules)
 """
     result = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True)
     assert result.stdout.split() == ["{'testnet'}", "False"]
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda: Network(nn.Identity(), class_names=["a", "b"], ClassNames=["b", "a"]),
+        lambda: onehotencode([0, 1], axis=0, Axis=1),
+        lambda: Rule("accuracy", at_least=90, AtLeast=9),
+    ],
+)
+def test_two_spellings_of_one_keyword_are_refused(call):
+    with pytest.raises(TestnetError, match="given twice"):
+        call()

@@ -14,7 +14,7 @@ from sklearn.model_selection import GroupKFold, ShuffleSplit, StratifiedKFold
 
 from testnet import Evaluation, TestnetError, TestnetWarning, evaluate, fitcnet, loadmodel, minibatchpredict, testnet
 from testnet.classifier import CompactClassificationNeuralNetwork, training
-from testnet.classifier.layers import Parameters
+from testnet.classifier.layers import Coefficients
 from testnet.cli.main import main
 from tests.helpers import GROUPED_LOSSES, grouped_scores
 
@@ -35,7 +35,9 @@ def model():
 def test_matlabs_losses_and_edge():
     scores, truth = grouped_scores()
     model = fitcnet(scores, truth, layer_sizes=[], output_layer_activation="linear")
-    model._fitted = replace(model._fitted, parameters=Parameters([np.eye(3)], [np.zeros(3)], np.empty(0), np.empty(0)))
+    model._fitted = replace(
+        model._fitted, parameters=Coefficients([np.eye(3)], [np.zeros(3)], np.empty(0), np.empty(0))
+    )
     for name, value in GROUPED_LOSSES.items():
         assert model.loss(scores, truth, LossFun=name) == model.resub_loss(name) == pytest.approx(value, abs=5e-5)
     assert model.edge(scores, truth) == model.resub_edge() == pytest.approx(0.9384, abs=5e-5)

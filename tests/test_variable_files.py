@@ -13,6 +13,7 @@ import scipy.io
 from numpy.testing import assert_array_equal
 
 from benchmarks.models import SHARED_DATA
+from testnet import testnet
 from testnet.core.errors import TestnetError
 from testnet.datastores.files.matlab import loadmat
 from testnet.datastores.files.variables import read_variables
@@ -120,3 +121,13 @@ def test_files_saved_by_matlab(name):
             assert all(np.array_equal(*pair) for pair in zip(value, original.flat, strict=True))
         else:
             assert_array_equal(value, original, strict=True)
+
+
+@pytest.mark.parametrize("name", ["a.npz", "a.mat", "a.csv"])
+def test_a_path_may_start_at_home(name, tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    columns = {"x": np.array([1.5, 2.5, 4.5]), "y": np.array([1.0, 3.0, 4.0])}
+    np.savez(tmp_path / "a.npz", **columns)
+    scipy.io.savemat(tmp_path / "a.mat", columns, oned_as="column")
+    pd.DataFrame(columns).to_csv(tmp_path / "a.csv", index=False)
+    assert testnet(lambda x: x, f"~/{name}", "y", "mae") == 0.5

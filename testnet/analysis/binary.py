@@ -13,11 +13,9 @@ from torch import Tensor
 from testnet.analysis.record import Raw, Record
 from testnet.core import checks
 from testnet.core.errors import brief, invalid, warn
-from testnet.metrics.base import Values, ratio
+from testnet.metrics.base import ratio
 from testnet.metrics.counts import Counts, reaches
-from testnet.metrics.statistics import binned_sum
-
-THRESHOLD = checks.number("a probability from 0 to 1", lambda value: 0 <= value <= 1)
+from testnet.metrics.statistics import Values, binned_sum
 
 
 def positive_class(record: Record, class_name: Hashable | None) -> int:
@@ -110,7 +108,7 @@ def two_by_two(record: Record, index: int, threshold: float | None, purpose: str
         counting = record.usual["accuracy"]
         return matrices(Counts.of(record.totals([counting])[counting])[index])
     (problem,) = problems(record, [index], purpose)
-    cells = problem.positive.to(torch.uint8) * 2 + problem.predicted(THRESHOLD("threshold", threshold))
+    cells = problem.positive.to(torch.uint8) * 2 + problem.predicted(checks.PROBABILITY("threshold", threshold))
     return binned_sum(cells, 4, problem.weights).double().view(2, 2).numpy()
 
 

@@ -7,15 +7,16 @@ import numpy as np
 import pandas as pd
 import torch
 
-from testnet.analysis.binary import THRESHOLD, matrices, positive_class, problems, two_by_two
+from testnet.analysis.binary import matrices, positive_class, problems, two_by_two
 from testnet.analysis.measured import Measured
 from testnet.analysis.record import Record
+from testnet.core import checks
 from testnet.core.errors import invalid
 from testnet.core.spelling import choose, plain
 from testnet.metrics import FScoreMetric, PrecisionMetric, RecallMetric
-from testnet.metrics.base import Values, ratio
+from testnet.metrics.base import ratio
 from testnet.metrics.counts import Counts
-from testnet.metrics.statistics import binned_sum
+from testnet.metrics.statistics import Values, binned_sum
 
 MOST_CLASSES = 10_000
 _SUMMED_AXES = {"true": -1, "pred": -2, "all": (-2, -1)}
@@ -107,7 +108,7 @@ def misclassified(
             observations, (positive, predicted) = counts.observations, (each == at for each in counts.values)
         else:
             (problem,) = problems(record, [at], "a threshold")
-            predicted = problem.predicted(THRESHOLD("threshold", 0.5 if threshold is None else threshold))
+            predicted = problem.predicted(checks.PROBABILITY("threshold", 0.5 if threshold is None else threshold))
             observations, positive = problem.observations, problem.positive
         errors = {
             "all": positive != predicted,

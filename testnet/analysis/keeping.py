@@ -11,12 +11,12 @@ from torch import Tensor
 from testnet.analysis.fingerprints import fingerprints
 from testnet.analysis.measured import Measured, joined, measure
 from testnet.analysis.quantities import is_wide, usual_statistics
-from testnet.analysis.record import Condensed, Raw, add_totals, block_sizes, in_order, scores_of
+from testnet.analysis.record import Condensed, Raw, block_sizes, in_order, scores_of
 from testnet.core.cases import FEW_CHANNELS
 from testnet.core.cutting import Block, Targets
 from testnet.core.sharing import Gather
 from testnet.metrics.reading import Reading
-from testnet.metrics.statistics import Statistic
+from testnet.metrics.statistics import Statistic, add_totals
 
 DEFAULT_LIMIT = 1 << 30
 

@@ -14,9 +14,9 @@ from testnet.analysis.record import Record
 from testnet.core.errors import TestnetError, brief, invalid
 from testnet.core.spelling import choose
 from testnet.formats.labels import name_key
-from testnet.metrics.base import Values
 from testnet.metrics.probability import margins
 from testnet.metrics.scores import Scores, pick
+from testnet.metrics.statistics import Values
 
 _OF_TRUE_SCORE: dict[str, Callable[[Tensor, int], Tensor]] = {
     "binodeviance": lambda s, classes: softplus(-2 * s, threshold=40),

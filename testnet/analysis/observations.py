@@ -15,7 +15,8 @@ from testnet.analysis.samples import Slicing
 from testnet.core.cases import FEW_CHANNELS
 from testnet.core.errors import brief, invalid
 from testnet.core.spelling import plain
-from testnet.metrics.base import Values, mean_of
+from testnet.metrics.base import mean_of
+from testnet.metrics.statistics import Values
 
 MOST_SLICES = 100_000
 
@@ -101,7 +102,7 @@ def observation_table(record: Record) -> pd.DataFrame:
     return pd.DataFrame(columns, copy=False).rename_axis("observation")
 
 
-def find_column(name: Hashable, columns: pd.Index[Any], argument: str) -> Hashable:
+def _find_column(name: Hashable, columns: pd.Index[Any], argument: str) -> Hashable:
     alike = [name] if name in columns else [each for each in columns if plain(str(each)) == plain(str(name))]
     if len(alike) != 1:
         raise invalid(argument, f"a column of the observations, one of {brief(columns.tolist())}", brief(name))
@@ -113,7 +114,7 @@ def column_of(record: Record, table: Any, given: Any, argument: str) -> pd.Serie
     if not isinstance(given, str | int):
         return as_column(given, record.count, argument)
     frame = record.description.frame if given in record.description.frame.columns else table()
-    return frame[find_column(given, frame.columns, argument)]
+    return frame[_find_column(given, frame.columns, argument)]
 
 
 def _combined(record: Record, table: Any, names: list[str]) -> pd.Series[Any]:

@@ -22,7 +22,7 @@ from testnet.metrics.base import BuiltinMetric
 from testnet.metrics.reading import Reading
 from testnet.metrics.scores import Scores
 from testnet.metrics.spans import SpanCounts
-from testnet.metrics.statistics import Statistic
+from testnet.metrics.statistics import Statistic, add_totals
 
 CLASSIFICATION = ("binary", "multiclass", "multilabel")
 TASKS = (*CLASSIFICATION, "regression", "forecasting")
@@ -65,12 +65,6 @@ def scores_of(block: Block, classifies: bool, statistics: Iterable[Statistic] = 
     return map(Scores, make_cases(block, classifies, not any(isinstance(each, SpanCounts) for each in statistics)))
 
 
-def add_totals(totals: dict[Statistic, Any], statistics: Iterable[Statistic], scores: Scores) -> None:
-    for statistic in statistics:
-        total = statistic.total(statistic.measure(scores), scores.cases.weights)
-        totals[statistic] = statistic.merge(totals[statistic], total) if statistic in totals else total
-
-
 @dataclass(frozen=True, eq=False)
 class Record:
     task: str
@@ -92,6 +86,11 @@ class Record:
     @property
     def classifies(self) -> bool:
         return self.task in CLASSIFICATION
+
+    @property
+    def main_metric(self) -> str:
+        """For where only one is shown."""
+        return "accuracy" if self.classifies else "rmse"
 
     @cached_property
     def names(self) -> pd.Index[Any]:

@@ -11,7 +11,7 @@ from scipy import special
 from torch import Tensor
 
 from testnet.analysis.record import Record
-from testnet.metrics.base import Values
+from testnet.metrics.statistics import Values
 
 _MOST_UNITS = 1024
 """More are drawn in random bundles, which are as independent as the units, and much fewer."""

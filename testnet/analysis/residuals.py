@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from testnet.analysis.intervals import normal_quantile
 from testnet.analysis.record import Record
 from testnet.core.errors import invalid, warn
-from testnet.metrics.base import Values
+from testnet.metrics.statistics import Values
 
 
 @dataclass(frozen=True)

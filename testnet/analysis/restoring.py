@@ -28,11 +28,11 @@ def _restored(record: Record, values_of: Callable[[Block], Tensor], purpose: str
     return [rows.get(position, parts[0][1].new_empty(0)) for position in range(record.count)]
 
 
-def outputs_of(record: Record) -> Column:
+def restored_outputs(record: Record) -> Column:
     return _restored(record, lambda block: block.outputs, "scores")
 
 
-def targets_of(record: Record) -> Column:
+def restored_targets(record: Record) -> Column:
     """Those that are not scored are −100 if they are class indices, and NaN otherwise."""
 
     def marked(block: Block) -> Tensor:

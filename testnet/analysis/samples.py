@@ -13,8 +13,8 @@ from torch import Tensor
 
 from testnet.analysis.measured import Measured
 from testnet.analysis.record import Record
-from testnet.metrics.base import BuiltinMetric, Values
-from testnet.metrics.statistics import Statistic
+from testnet.metrics.base import BuiltinMetric
+from testnet.metrics.statistics import Statistic, Values
 
 _TOTALS_AT_ONCE = 1 << 22
 

@@ -15,7 +15,8 @@ from testnet.analysis.record import Record
 from testnet.analysis.resampling import Units
 from testnet.analysis.samples import Sample
 from testnet.metrics import MSEMetric, SSEMetric
-from testnet.metrics.base import BuiltinMetric, Values
+from testnet.metrics.base import BuiltinMetric
+from testnet.metrics.statistics import Values
 
 _BINS, _LONGEST_RANGE, _MOST_LEVELS, _MOST_SUBSETS = 10, 5, 1000, 200
 COLUMNS = ["column", "slice", "count", "value", "overall", "p_value"]

@@ -11,8 +11,8 @@ from testnet.analysis.estimates import default_metrics
 from testnet.analysis.intervals import check_seed
 from testnet.analysis.pairing import pair
 from testnet.analysis.samples import Slicing
+from testnet.api.custom_values import CustomValues
 from testnet.api.evaluation import Evaluation
-from testnet.api.passes import CustomValues
 from testnet.core import checks
 from testnet.core.errors import brief, invalid
 from testnet.metrics.names import parse_metrics

@@ -1,6 +1,5 @@
 """``Evaluation``: each analysis by name. The work is done in `testnet.analysis`."""
 
-import math
 from collections.abc import Callable, Hashable, Sequence
 from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any, Unpack, overload
@@ -14,9 +13,11 @@ from testnet.analysis.fitting import check_fits
 from testnet.analysis.intervals import check_seed
 from testnet.analysis.observations import column_of, means, observation_table, slicing_of
 from testnet.analysis.record import Raw, Record
-from testnet.analysis.restoring import outputs_of
+from testnet.analysis.restoring import restored_outputs
 from testnet.analysis.samples import Slicing
-from testnet.api.passes import CustomValues, EvaluateKeywords, record_scores, spelt
+from testnet.api.custom_values import CustomValues
+from testnet.api.given_scores import record_scores
+from testnet.api.passes import EvaluateKeywords, spelt
 from testnet.core import checks
 from testnet.core.errors import invalid
 from testnet.core.writing import PathLike, write_text
@@ -26,7 +27,6 @@ if TYPE_CHECKING:
     from testnet.api.plots import Plots
 
 Name = Hashable | None
-_AMOUNT = checks.number("a finite number", math.isfinite)
 
 
 class Evaluation:
@@ -103,7 +103,7 @@ class Evaluation:
     @property
     def scores(self) -> Tensor | list[Tensor]:
         """The raw outputs in data order; a list where their shapes differ."""
-        return outputs_of(self._record)
+        return restored_outputs(self._record)
 
     @cached_property
     def _table(self) -> pd.DataFrame:
@@ -165,9 +165,8 @@ class Evaluation:
         The columns are the metadata, or without any a table's features. `p_value` is corrected for the slices tried.
         """
         record, description = self._record, self._record.description
-        default = "accuracy" if record.classifies else "rmse"
         metrics = estimates.builtin(
-            estimates.requests_for(record, default if metric is None else metric, None), "slices"
+            estimates.requests_for(record, record.main_metric if metric is None else metric, None), "slices"
         )
         if len(metrics) > 1:
             raise invalid("metric", "one metric", len(metrics))
@@ -237,7 +236,7 @@ class Evaluation:
         self, cost: float, income: float, *, class_name: Name = None, ratios: ArrayLike | None = None
     ) -> pd.DataFrame:
         """income × positives found − cost × cases contacted. ``attrs`` has its maximum, ratio and threshold."""
-        amounts = _AMOUNT("cost", cost), _AMOUNT("income", income)
+        amounts = checks.finite_number("cost", cost), checks.finite_number("income", income)
         return curves.Curve(self._problem("profit", class_name)).profit(*amounts, ratios)
 
     def best_threshold(self, criterion: str = "youden", *, class_name: Name = None) -> float:

@@ -126,7 +126,7 @@ class Plots:
 
     def metrics(self, metrics: Any = None, ax: Axes | None = None, **options: Any) -> Axes:
         """By default of accuracy or RMSE alone, since metrics differ in scale."""
-        metrics = metrics or ("accuracy" if self._record.classifies else "rmse")
+        metrics = metrics or self._record.main_metric
         table = self._evaluation.metrics(metrics, interval=options.pop("interval", 0.95), **options)
         names = table.index.unique(-1)
         sliced = len(names) == 1 and table.index.nlevels > 1

@@ -35,7 +35,7 @@ _FEWEST_TO_TELL = 1 << 16
 
 
 @dataclass(frozen=True)
-class Request:
+class Wanted:
     """What `evaluate` is asked for, beyond the options of `testnet`."""
 
     task: str
@@ -46,7 +46,7 @@ class Request:
 
 
 class Recording:
-    def __init__(self, request: Request, plan: Plan, job: Job) -> None:
+    def __init__(self, request: Wanted, plan: Plan, job: Job) -> None:
         self._request, self._plan, self._job = request, plan, job
         if len(job.source.targets) > 1 and request.network_output is None:
             fix = "An evaluation is of one output."

@@ -145,7 +145,7 @@ class _Report:
 
     def _slices(self) -> Iterator[Section]:
         evaluation, record, description = self._evaluation, self._record, self._record.description
-        metric = "accuracy" if record.classifies else "rmse"
+        metric = record.main_metric
         if not description.searchable or not record.can_slice(metric if record.classifies else "mse"):
             return
         weak = evaluation.weak_slices()

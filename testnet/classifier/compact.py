@@ -15,13 +15,13 @@ from testnet.classifier.fitted import Fitted
 from testnet.classifier.labels import as_vector, by_class, indices_in
 from testnet.classifier.predictors import Table, as_table
 from testnet.classifier.scored import Scored
-from testnet.classifier.transforms import Transform, check_transform
+from testnet.classifier.transforms import ScoreTransform, check_transform
 from testnet.core.errors import brief, warn
 from testnet.core.spelling import any_spelling, plain
 from testnet.core.writing import PathLike
 from testnet.datastores.sources.given import read_weights
 from testnet.datastores.sources.tables import find_column
-from testnet.metrics.base import Values
+from testnet.metrics.statistics import Values
 from testnet.networks import Network
 
 LossFunction = str | Callable[..., Any]
@@ -156,12 +156,12 @@ class CompactClassificationNeuralNetwork:
         self._fitted = replace(self._fitted, cost=cost_matrix(value, self._fitted.classes.names))
 
     @property
-    def score_transform(self) -> Transform:
+    def score_transform(self) -> ScoreTransform:
         """A name, or a function from the matrix of scores to another. It can be set."""
         return self._fitted.transform
 
     @score_transform.setter
-    def score_transform(self, value: Transform) -> None:
+    def score_transform(self, value: ScoreTransform) -> None:
         self._fitted = replace(self._fitted, transform=check_transform("score_transform", value))
 
     def predict(self, x: Any) -> tuple[Any, Values]:

@@ -7,25 +7,25 @@ from typing import Any
 import numpy as np
 from torch import Tensor
 
-from testnet.classifier.labels import Classes
-from testnet.classifier.layers import Layers, Parameters
+from testnet.classifier.labels import Labelling
+from testnet.classifier.layers import Coefficients, Layers
 from testnet.classifier.predictors import Predictors, Table, refuse_infinite
 from testnet.classifier.scored import Scored
 from testnet.classifier.settings import Settings
-from testnet.classifier.transforms import Transform, transformed
-from testnet.metrics.base import Values
+from testnet.classifier.transforms import ScoreTransform, transformed
+from testnet.metrics.statistics import Values
 
 
 @dataclass(frozen=True)
 class Fitted:
     settings: Settings
-    classes: Classes
+    classes: Labelling
     predictors: Predictors
     response_name: Hashable
     cost: Values
-    transform: Transform
+    transform: ScoreTransform
     prior: Values
-    parameters: Parameters
+    parameters: Coefficients
 
     def layers(self) -> Layers:
         return Layers(self.parameters, self.settings.layer_activations, self.predictors)
@@ -56,7 +56,7 @@ class Labelled:
 
 
 @dataclass(frozen=True)
-class Origin:
+class Provenance:
     """What a model was fitted to, and how that went."""
 
     data: Labelled

@@ -69,13 +69,13 @@ def as_vector(values: Any, count: int, argument: str) -> Any:
 
 
 @dataclass(frozen=True)
-class Classes:
+class Labelling:
     names: tuple[Hashable, ...]
     dtype: Any
     """The kind in which labels came, and so go back."""
 
     @classmethod
-    def of(cls, labels: Any, chosen: Any) -> tuple[Classes, Indices]:
+    def of(cls, labels: Any, chosen: Any) -> tuple[Labelling, Indices]:
         """With each label's index. Those that `chosen` leaves out count as missing."""
         codes, found = distinct(labels, "y")
         names = found

@@ -12,13 +12,13 @@ from testnet.classifier.activations import ACTIVATIONS
 from testnet.classifier.predictors import Predictors
 from testnet.core import threads
 from testnet.formats.arrays import as_tensor
-from testnet.metrics.base import Values
+from testnet.metrics.statistics import Values
 
 _BLOCK_ELEMENTS = 1 << 16
 
 
 @dataclass(frozen=True)
-class Parameters:
+class Coefficients:
     weights: list[Values]
     biases: list[Values]
     mu: Values
@@ -29,7 +29,7 @@ class Parameters:
 class Layers(nn.Module):
     mu: Tensor | None
 
-    def __init__(self, parameters: Parameters, activations: tuple[str, ...], predictors: Predictors) -> None:
+    def __init__(self, parameters: Coefficients, activations: tuple[str, ...], predictors: Predictors) -> None:
         super().__init__()
         first, *others = parameters.weights
         weights = [first / parameters.sigma if len(parameters.sigma) else first, *others]

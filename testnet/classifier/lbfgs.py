@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 import torch
 
-from testnet.metrics.base import Values
+from testnet.metrics.statistics import Values
 
 type Search[T] = Generator[Values, tuple[float, Values], T]
 _MEMORY = 10

@@ -18,7 +18,7 @@ from testnet.classifier.training import plain_torch
 from testnet.core.signatures import listing
 from testnet.core.spelling import any_spelling
 from testnet.core.writing import PathLike
-from testnet.metrics.base import Values
+from testnet.metrics.statistics import Values
 
 
 class ClassificationNeuralNetwork(CompactClassificationNeuralNetwork):
@@ -31,33 +31,33 @@ class ClassificationNeuralNetwork(CompactClassificationNeuralNetwork):
 
     def __init__(self, x: Any, y: Any = None, **options: Any) -> None:
         with plain_torch():
-            self._fitted, self._origin = fit(x, y, options)
+            self._fitted, self._provenance = fit(x, y, options)
 
     @property
     def x(self) -> Any:
         """The predictors of the rows used, as they were given."""
-        table = self._origin.data.x
+        table = self._provenance.data.x
         return table.copy() if isinstance(table, pd.DataFrame) else frozen(table)
 
     @property
     def y(self) -> Any:
         """The labels of the rows used."""
-        return self._fitted.classes.labels(self._origin.data.truth.numpy())
+        return self._fitted.classes.labels(self._provenance.data.truth.numpy())
 
     @property
     def w(self) -> Values:
         """The weights, rescaled so that each class's sum to its prior."""
-        return prior_weights(self._origin.data.truth, self._origin.data.weights, self._fitted.prior).numpy()
+        return prior_weights(self._provenance.data.truth, self._provenance.data.weights, self._fitted.prior).numpy()
 
     @property
     def num_observations(self) -> int:
         """The number of rows used."""
-        return len(self._origin.data.truth)
+        return len(self._provenance.data.truth)
 
     @property
     def rows_used(self) -> Any:
         """Whether each of the given rows had a label; empty if all did."""
-        return frozen(self._origin.rows_used)
+        return frozen(self._provenance.rows_used)
 
     @property
     def solver(self) -> str:
@@ -91,20 +91,20 @@ class ClassificationNeuralNetwork(CompactClassificationNeuralNetwork):
     @property
     def convergence_info(self) -> dict[str, Any]:
         """The row of the history that the model is from, the `time` in seconds, and the `convergence_criterion`."""
-        return dict(self._origin.convergence)
+        return dict(self._provenance.convergence)
 
     @property
     def training_history(self) -> pd.DataFrame:
         """A row for each iteration."""
-        return pd.DataFrame(self._origin.history)
+        return pd.DataFrame(self._provenance.history)
 
     def _resubstituted(self) -> Scored:
-        data = self._origin.data
+        data = self._provenance.data
         return self._fitted.scored(*self._fitted.scores(data.x), data.truth, data.weights)
 
     def resub_predict(self) -> tuple[Any, Values]:
         """`predict`, on the training data."""
-        return self.predict(self._origin.data.x)
+        return self.predict(self._provenance.data.x)
 
     def resub_margin(self) -> Values:
         """`margin`, on the training data."""
@@ -143,16 +143,16 @@ class ClassificationNeuralNetwork(CompactClassificationNeuralNetwork):
             seed: of the split; by default the model's.
         """
         seed = self._fitted.settings.seed if seed is None else read_seed("seed", seed)
-        folds = read_folds(self._origin, seed, kfold=kfold, holdout=holdout, leaveout=leaveout, partition=partition)
+        folds = read_folds(self._provenance, seed, kfold=kfold, holdout=holdout, leaveout=leaveout, partition=partition)
         with plain_torch():
-            return ClassificationPartitionedModel(self._fitted, self._origin, folds)
+            return ClassificationPartitionedModel(self._fitted, self._provenance, folds)
 
     def savemodel(self, path: PathLike) -> None:
         """Write one file for `loadmodel`, whole or not at all. Unlike a compact model's, it holds the data."""
-        storage.save(path, self._fitted, self._origin)
+        storage.save(path, self._fitted, self._provenance)
 
     def _shown(self) -> dict[str, Any]:
-        stop = self._origin.convergence
+        stop = self._provenance.convergence
         ending = {name: stop[name] for name in ("iterations", "convergence_criterion")}
         return super()._shown() | {"num_observations": self.num_observations, "solver": self.solver} | ending
 
@@ -187,9 +187,9 @@ def loadmodel(path: PathLike) -> Any:
     >>> loadmodel(file).class_names.tolist()
     [False, True]
     """
-    fitted, origin = storage.load(path)
-    if origin is None:
+    fitted, provenance = storage.load(path)
+    if provenance is None:
         return CompactClassificationNeuralNetwork(fitted)
     model = object.__new__(ClassificationNeuralNetwork)
-    model._fitted, model._origin = fitted, origin
+    model._fitted, model._provenance = fitted, provenance
     return model

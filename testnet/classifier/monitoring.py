@@ -7,7 +7,7 @@ from typing import Any
 
 from testnet.classifier.settings import Settings
 from testnet.core.errors import TestnetError
-from testnet.metrics.base import Values
+from testnet.metrics.statistics import Values
 
 
 def diverged(settings: Settings, iteration: int, loss: float) -> TestnetError:

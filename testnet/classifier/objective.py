@@ -15,7 +15,7 @@ from torch import Tensor
 from testnet.classifier.activations import ACTIVATIONS
 from testnet.classifier.inputs import Inputs, OwnCopies, Scaling, SharedRows
 from testnet.classifier.settings import Settings
-from testnet.metrics.base import Values
+from testnet.metrics.statistics import Values
 
 Points = Sequence[Values] | Values
 _BLOCK_ELEMENTS = 1 << 19
@@ -31,7 +31,7 @@ def layer_views(points: Tensor, widths: Sequence[int]) -> list[Tensor]:
 
 
 @dataclass(frozen=True)
-class Problem:
+class Fitting:
     x: Tensor
     """(rows, predictors), expanded but not standardised."""
     truth: Tensor
@@ -42,7 +42,7 @@ class Problem:
     settings: Settings
 
 
-class Block(NamedTuple):
+class Stretch(NamedTuple):
     inputs: Inputs
     targets: Tensor
     """(classes, rows), one-hot."""
@@ -52,14 +52,14 @@ class Block(NamedTuple):
     """−targets × weights."""
 
     @classmethod
-    def of(cls, inputs: Inputs, targets: Tensor, weights: Tensor) -> Block:
+    def of(cls, inputs: Inputs, targets: Tensor, weights: Tensor) -> Stretch:
         return cls(inputs, targets, weights, -targets * weights)
 
 
 class Objective:
     """Call it with a point for each fit that is still going, and `keep` when some have ended."""
 
-    def __init__(self, problem: Problem, shared: bool = False, ridge: float = 0.0) -> None:
+    def __init__(self, problem: Fitting, shared: bool = False, ridge: float = 0.0) -> None:
         self._problem, self._ridge, self._dtype = problem, ridge, torch.float32 if shared else torch.float64
         fits, widths = len(problem.weights), problem.widths
         self._activations = [ACTIVATIONS[name] for name in problem.settings.layer_activations]
@@ -75,7 +75,7 @@ class Objective:
                 else OwnCopies.of(x, problem.scaling, weights > 0)
             )
             targets = (truth == torch.arange(widths[-1])[:, None]).to(self._dtype)
-            self.blocks.append(Block.of(inputs, targets, weights[:, None].to(self._dtype).contiguous()))
+            self.blocks.append(Stretch.of(inputs, targets, weights[:, None].to(self._dtype).contiguous()))
         self.size = sum(units * (inputs + 1) for inputs, units in pairwise(widths))
         self._penalised = np.ones(self.size)
         for layer in layer_views(torch.from_numpy(self._penalised)[None], widths):
@@ -91,10 +91,10 @@ class Objective:
 
     def keep(self, fits: list[int]) -> None:
         """Go on with only these, by their places among the present ones."""
-        self.blocks = [Block.of(each.inputs.of_fits(fits), each.targets, each.weights[fits]) for each in self.blocks]
+        self.blocks = [Stretch.of(each.inputs.of_fits(fits), each.targets, each.weights[fits]) for each in self.blocks]
         self._allocate(len(fits))
 
-    def _forward(self, block: Block) -> tuple[list[Tensor], list[Tensor]]:
+    def _forward(self, block: Stretch) -> tuple[list[Tensor], list[Tensor]]:
         """Each layer's sums, and each hidden layer's activations."""
         sums, activations = [block.inputs.forward(self._layers[0])], []
         for activation, (weights, bias, _) in zip(self._activations, self._parts[1:], strict=False):
@@ -102,7 +102,7 @@ class Objective:
             sums.append(torch.baddbmm(bias, weights, activations[-1]))
         return sums, activations
 
-    def _losses(self, sums: Tensor, block: Block) -> tuple[Tensor, Tensor]:
+    def _losses(self, sums: Tensor, block: Stretch) -> tuple[Tensor, Tensor]:
         """Each fit's, and their gradient by the output layer's sums."""
         if self._is_softmax:
             logs = sums.log_softmax(1)
@@ -113,7 +113,7 @@ class Objective:
         weighted = errors * (block.weights / len(block.targets))
         return (errors * weighted).sum((1, 2)), self._activations[-1].backward(2 * weighted, sums, outputs)
 
-    def _block(self, block: Block) -> Values:
+    def _block(self, block: Stretch) -> Values:
         sums, activations = self._forward(block)
         losses, errors = self._losses(sums[-1], block)
         for at in range(len(activations), 0, -1):
@@ -125,7 +125,7 @@ class Objective:
         self._slopes[0].copy_(block.inputs.backward(errors))
         return losses.numpy()
 
-    def __call__(self, points: Points, blocks: Sequence[Block] = ()) -> tuple[Values, Values]:
+    def __call__(self, points: Points, blocks: Sequence[Stretch] = ()) -> tuple[Values, Values]:
         """The losses and the gradients, over all the rows unless `blocks` has some."""
         self._points[:] = points
         first, *others = blocks or self.blocks
@@ -170,7 +170,7 @@ class Objective:
             self._layers[at][..., -1] += headroom * deviation - mean
         return self._points.astype(np.float64)
 
-    def mini_batches(self, size: int, rng: np.random.Generator) -> Iterator[Block]:
+    def mini_batches(self, size: int, rng: np.random.Generator) -> Iterator[Stretch]:
         """Of rows that are in random order already, weighted so that each estimates the whole loss."""
         count = len(self._problem.truth)
         for at in rng.permutation(len(self.blocks)).tolist():
@@ -179,7 +179,7 @@ class Objective:
             order = torch.from_numpy(rng.permutation(targets.shape[1]))
             shuffled = (
                 inputs.x[..., order],
-                *Block.of(inputs, targets[:, order], weights[..., order] * (count / size))[1:],
+                *Stretch.of(inputs, targets[:, order], weights[..., order] * (count / size))[1:],
             )
             for x, *rest in zip(*(each.split(size, -1) for each in shuffled), strict=True):
-                yield Block(OwnCopies(x), *rest)
+                yield Stretch(OwnCopies(x), *rest)

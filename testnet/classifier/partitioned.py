@@ -10,14 +10,14 @@ import torch
 from torch import Tensor
 
 from testnet.classifier.compact import CompactClassificationNeuralNetwork, LossFunction, described
-from testnet.classifier.fitted import Fitted, Origin
+from testnet.classifier.fitted import Fitted, Provenance
 from testnet.classifier.partitions import Fold
 from testnet.classifier.preparing import training_of
 from testnet.classifier.scored import Scored
 from testnet.core import checks
 from testnet.core.errors import TestnetError, brief, invalid
 from testnet.core.spelling import any_spelling
-from testnet.metrics.base import Values
+from testnet.metrics.statistics import Values
 
 Folds = int | Sequence[int] | None
 
@@ -36,10 +36,12 @@ class ClassificationPartitionedModel:
 
     __slots__ = ("_data", "_fitted", "_folds", "_scores", "trained")
 
-    def __init__(self, fitted: Fitted, origin: Origin, folds: list[Fold]) -> None:
-        self._fitted, self._data, self._folds = fitted, origin.data, folds
-        training = training_of(origin, fitted.predictors, fitted.classes, replace(fitted.settings, display_info=False))
-        count, table = len(origin.data.truth), origin.data.x
+    def __init__(self, fitted: Fitted, provenance: Provenance, folds: list[Fold]) -> None:
+        self._fitted, self._data, self._folds = fitted, provenance.data, folds
+        training = training_of(
+            provenance, fitted.predictors, fitted.classes, replace(fitted.settings, display_info=False)
+        )
+        count, table = len(provenance.data.truth), provenance.data.x
         fits = training.fits((fold.training_rows(count) for fold in folds), len(folds))
         own = [replace(fitted, prior=each.prior, parameters=each.parameters) for each in fits]
         self.trained = list(map(CompactClassificationNeuralNetwork, own))

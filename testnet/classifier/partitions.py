@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from testnet.classifier.fitted import Origin
+from testnet.classifier.fitted import Provenance
 from testnet.classifier.labels import Indices, as_vector, distinct
 from testnet.core import checks
 from testnet.core.errors import brief, invalid
@@ -27,7 +27,7 @@ class Fold:
         return chosen
 
 
-def read_folds(origin: Origin, seed: int, **forms: Any) -> list[Fold]:
+def read_folds(provenance: Provenance, seed: int, **forms: Any) -> list[Fold]:
     leaveout = forms["leaveout"]
     if isinstance(leaveout, str):
         leaveout = choose("leaveout", leaveout, ("on", "off")) == "on"
@@ -35,10 +35,10 @@ def read_folds(origin: Origin, seed: int, **forms: Any) -> list[Fold]:
     given = {name: value for name, value in forms.items() if value is not None}
     if len(given) > 1:
         raise invalid("crossval", "one of kfold, holdout, leaveout and partition", " and ".join(given))
-    truth = origin.data.truth.numpy()
+    truth = provenance.data.truth.numpy()
     count = len(truth)
     if "partition" in given:
-        return _given_folds(given["partition"], origin)
+        return _given_folds(given["partition"], provenance)
     if "leaveout" in given:
         return _numbered(np.arange(count))
     # Class by class, at random within each. Dealing them out in this order keeps every class's share.
@@ -58,11 +58,11 @@ def _numbered(numbers: Indices) -> list[Fold]:
     return list(map(Fold, np.split(order, np.searchsorted(numbers[order], np.arange(numbers.max() + 1)))[1:]))
 
 
-def _given_folds(partition: Any, origin: Origin) -> list[Fold]:
-    truth, used = origin.data.truth.numpy(), origin.rows_used
+def _given_folds(partition: Any, provenance: Provenance) -> list[Fold]:
+    truth, used = provenance.data.truth.numpy(), provenance.rows_used
     if hasattr(partition, "get_n_splits"):
         try:
-            partition = list(partition.split(origin.data.x, truth))
+            partition = list(partition.split(provenance.data.x, truth))
         except ValueError as error:
             fix = "For one that needs groups, pass the groups themselves, or list(splitter.split(x, y, groups))."
             raise invalid("partition", "a splitter that works on x and y", f"this error: {error}", fix) from error

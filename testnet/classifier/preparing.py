@@ -10,8 +10,8 @@ import torch
 
 from testnet.analysis.margins import read_prior
 from testnet.classifier.compact import cost_matrix, labelled
-from testnet.classifier.fitted import Fitted, Labelled, Origin
-from testnet.classifier.labels import Classes, by_class, indices_in
+from testnet.classifier.fitted import Fitted, Labelled, Provenance
+from testnet.classifier.labels import Labelling, by_class, indices_in
 from testnet.classifier.predictors import Predictors, Table, as_table, has_names, refuse_infinite
 from testnet.classifier.settings import FitKeywords, Settings
 from testnet.classifier.training import Fit, Rows, Training
@@ -22,19 +22,19 @@ from testnet.core.errors import TestnetError, brief, invalid, warn
 from testnet.core.spelling import respell
 from testnet.datastores.sources.tables import find_column
 from testnet.formats.arrays import as_tensor
-from testnet.metrics.base import Values
+from testnet.metrics.statistics import Values
 
 _MOST_EXPANDED = 500_000_000
 
 
-def fit(x: Any, y: Any, options: Mapping[str, Any]) -> tuple[Fitted, Origin]:
+def fit(x: Any, y: Any, options: Mapping[str, Any]) -> tuple[Fitted, Provenance]:
     given = respell("option", options, list(FitKeywords.__annotations__))
     settings, transform = Settings.of(given), check_transform("score_transform", given.get("score_transform"))
     table = as_table(x)
     labels, weights, taken = labelled(table, y, given.get("weights"), given.get("response_name"))
     own_name = taken[0] if taken and (y is None or isinstance(y, str | int)) else getattr(y, "name", None)
     response = checks.optional(checks.text)("response_name", given.get("response_name")) or own_name
-    classes, truth = Classes.of(labels, given.get("class_names"))
+    classes, truth = Labelling.of(labels, given.get("class_names"))
     table, names = _predictor_columns(table, [y, given.get("weights")], taken, given.get("predictor_names"))
     used = truth >= 0
     data = _used(table, truth, weights, used)
@@ -43,13 +43,13 @@ def fit(x: Any, y: Any, options: Mapping[str, Any]) -> tuple[Fitted, Origin]:
     prior = read_prior(by_class(given.get("prior"), "ClassProbs"), classes.names)
     cost = cost_matrix(given.get("cost"), classes.names)
     validation = _validation(given.get("validation_data"), classes, predictors, own_name, given.get("weights"))
-    origin = Origin(data, used[:0] if used.all() else used, prior, validation, [], {})
-    training = training_of(origin, predictors, classes, settings)
+    provenance = Provenance(data, used[:0] if used.all() else used, prior, validation, [], {})
+    training = training_of(provenance, predictors, classes, settings)
     _check_classes(training, classes)
     (found,) = training.fits([np.ones(len(data.truth), bool)], 1)
     fitted = Fitted(settings, classes, predictors, response, cost, transform, found.prior, found.parameters)
     _warn_if_useless(found, settings)
-    return fitted, replace(origin, history=found.history, convergence=found.convergence)
+    return fitted, replace(provenance, history=found.history, convergence=found.convergence)
 
 
 def _predictor_columns(
@@ -94,7 +94,7 @@ def _used(table: Table, truth: Any, weights: torch.Tensor | None, used: Any) -> 
 
 
 def _validation(
-    given: Any, classes: Classes, predictors: Predictors, response: Hashable, weights: Any
+    given: Any, classes: Labelling, predictors: Predictors, response: Hashable, weights: Any
 ) -> Labelled | None:
     if given is None:
         return None
@@ -134,17 +134,19 @@ def _rows(coded: Any, data: Labelled, predictors: Predictors) -> Rows:
     return Rows(x, data.truth, data.weights, torch.from_numpy(complete))
 
 
-def training_of(origin: Origin, predictors: Predictors, classes: Classes, settings: Settings) -> Training:
+def training_of(provenance: Provenance, predictors: Predictors, classes: Labelling, settings: Settings) -> Training:
     with np.errstate(all="ignore"):
-        rows = _rows(coded := predictors.coded(origin.data.x), origin.data, predictors)
-        validation = _rows(origin.validation.x, origin.validation, predictors) if origin.validation else None
+        rows = _rows(coded := predictors.coded(provenance.data.x), provenance.data, predictors)
+        validation = (
+            _rows(provenance.validation.x, provenance.validation, predictors) if provenance.validation else None
+        )
     if not rows.complete.any():
         emptiest = predictors.names[int(np.isnan(coded).sum(0).argmax())]
         raise invalid("x", "rows with no missing predictor", "none", f"The one that is missing most is {emptiest!r}.")
-    return Training(rows, len(classes.names), predictors.is_indicator, origin.prior, validation, settings)
+    return Training(rows, len(classes.names), predictors.is_indicator, provenance.prior, validation, settings)
 
 
-def _check_classes(training: Training, classes: Classes) -> None:
+def _check_classes(training: Training, classes: Labelling) -> None:
     rows = training.rows
     shares: Values = torch.bincount(rows.truth, rows.weights * rows.complete, len(classes.names)).numpy()
     left = [

@@ -8,10 +8,10 @@ import torch
 from torch import Tensor
 
 from testnet.analysis import margins
-from testnet.classifier.transforms import Transform, transformed
+from testnet.classifier.transforms import ScoreTransform, transformed
 from testnet.core.errors import invalid
-from testnet.metrics.base import Values
 from testnet.metrics.probability import margins as margins_of
+from testnet.metrics.statistics import Values
 
 
 @dataclass(frozen=True)
@@ -22,7 +22,7 @@ class Scored:
     predicted: Tensor
     truth: Tensor
     weights: Tensor | None
-    transform: Transform
+    transform: ScoreTransform
     prior: Values
 
     @property

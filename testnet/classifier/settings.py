@@ -7,7 +7,7 @@ from dataclasses import dataclass, fields
 from typing import Any, TypedDict
 
 from testnet.classifier.activations import ACTIVATIONS
-from testnet.classifier.transforms import Transform
+from testnet.classifier.transforms import ScoreTransform
 from testnet.core import checks
 from testnet.core.checks import option
 from testnet.core.errors import brief, invalid
@@ -39,18 +39,12 @@ class FitKeywords(TypedDict, total=False):
     weights: Any
     prior: Any
     cost: Any
-    score_transform: Transform
+    score_transform: ScoreTransform
     validation_data: Any
 
 
-def _listed(value: Any) -> list[Any]:
-    value = checks.python_scalar(value)
-    several = isinstance(value, Iterable) and not isinstance(value, str)
-    return list(map(checks.python_scalar, value)) if several else [value]
-
-
 def _sizes(name: str, value: Any) -> tuple[int, ...]:
-    return tuple(checks.positive_integer(name, each) for each in _listed(value))
+    return tuple(checks.positive_integer(name, each) for each in checks.listed(value))
 
 
 def _activation(name: str, value: Any) -> str:
@@ -61,7 +55,7 @@ def _activations(name: str, value: Any) -> str | tuple[str, ...]:
     return (
         _activation(name, value)
         if isinstance(value, str)
-        else tuple(_activation(name, each) for each in _listed(value))
+        else tuple(_activation(name, each) for each in checks.listed(value))
     )
 
 

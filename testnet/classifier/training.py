@@ -14,15 +14,15 @@ from torch import Tensor
 from testnet.analysis.margins import prior_weights
 from testnet.classifier.activations import ACTIVATIONS
 from testnet.classifier.inputs import Scaling
-from testnet.classifier.layers import Parameters
+from testnet.classifier.layers import Coefficients
 from testnet.classifier.monitoring import Monitor
-from testnet.classifier.objective import Objective, Problem, layer_views
+from testnet.classifier.objective import Fitting, Objective, layer_views
 from testnet.classifier.settings import Settings
 from testnet.classifier.solvers import run_lbfgs, run_sgd
 from testnet.core import threads
 from testnet.core.errors import TestnetError, invalid
 from testnet.engine.progress import Progress
-from testnet.metrics.base import Values
+from testnet.metrics.statistics import Values
 
 _LARGE = 1 << 20
 """From this many rows × weights, L-BFGS works in float32."""
@@ -50,7 +50,7 @@ class Rows:
 
 
 class Fit(NamedTuple):
-    parameters: Parameters
+    parameters: Coefficients
     prior: Values
     history: list[dict[str, float]]
     convergence: dict[str, Any]
@@ -101,7 +101,7 @@ class Training:
         if len(used) < len(rows.x) or settings.solver == "sgd":
             rows, weights = rows[used], weights[:, used]
         mu, sigma, is_used = map(torch.stack, zip(*(self._moments(rows.x, each) for each in weights), strict=True))
-        problem = Problem(rows.x, rows.truth, weights, Scaling(mu, is_used / sigma), widths, settings)
+        problem = Fitting(rows.x, rows.truth, weights, Scaling(mu, is_used / sigma), widths, settings)
         objective = Objective(problem, shared, settings.lambda_)
         starts = objective.with_biases([self._start(objective.size, each) for each in is_used])
         monitors = [
@@ -156,7 +156,7 @@ class Training:
         layers[0][..., :-1] *= is_used
         return point
 
-    def _validator(self, problem: Problem, fit: int, prior: Values) -> Any:
+    def _validator(self, problem: Fitting, fit: int, prior: Values) -> Any:
         if (rows := self.validation) is None:
             return None
         weights, scaling = (
@@ -166,6 +166,8 @@ class Training:
         objective = Objective(replace(problem, x=rows.x, truth=rows.truth, weights=weights[None], scaling=scaling))
         return lambda point: float(objective.measure([point])[0][0])
 
-    def _parameters(self, point: Values, mu: Values, sigma: Values) -> Parameters:
+    def _parameters(self, point: Values, mu: Values, sigma: Values) -> Coefficients:
         layers = [each[0].numpy() for each in layer_views(torch.from_numpy(point)[None], self._widths)]
-        return Parameters([each[:, :-1].copy() for each in layers], [each[:, -1].copy() for each in layers], mu, sigma)
+        return Coefficients(
+            [each[:, :-1].copy() for each in layers], [each[:, -1].copy() for each in layers], mu, sigma
+        )

@@ -10,7 +10,7 @@ from torch import Tensor
 from testnet.core.errors import brief, invalid
 from testnet.core.spelling import choose
 
-Transform = str | Callable[[Any], Any]
+ScoreTransform = str | Callable[[Any], Any]
 
 
 def _is_max(scores: Tensor) -> Tensor:
@@ -31,11 +31,11 @@ _TRANSFORMS: dict[str, Callable[[Tensor], Tensor]] = {
 }
 
 
-def check_transform(name: str, value: Any) -> Transform:
+def check_transform(name: str, value: Any) -> ScoreTransform:
     return value if callable(value) else choose(name, "none" if value is None else value, _TRANSFORMS)
 
 
-def transformed(scores: Tensor, transform: Transform) -> Tensor:
+def transformed(scores: Tensor, transform: ScoreTransform) -> Tensor:
     """Rows of NaN stay so."""
     if transform in ("none", "identity"):
         return scores

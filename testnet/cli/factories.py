@@ -18,7 +18,7 @@ _FACTORY = re.compile(r"(?:(?P<file>.+\.py)|(?P<module>\w+(?:\.\w+)*)):(?P<name>
 
 
 @dataclass(frozen=True)
-class Given:
+class Named:
     argument: str
     text: str
     path: Path | None
@@ -27,7 +27,7 @@ class Given:
     name: str = ""
 
     @classmethod
-    def parse(cls, argument: str, text: str) -> Given:
+    def parse(cls, argument: str, text: str) -> Named:
         if text and os.path.exists(path := os.path.expanduser(text)):
             return cls(argument, text, Path(path).absolute())
         match = _FACTORY.fullmatch(text)

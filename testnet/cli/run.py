@@ -8,7 +8,7 @@ from typing import Annotated, Any
 
 from typer import Argument
 
-from testnet.cli.factories import Given, data_keywords
+from testnet.cli.factories import Named, data_keywords
 from testnet.cli.files import check_files
 from testnet.cli.flags import (
     OPTIONS,
@@ -71,7 +71,7 @@ def run(
     if target:
         names = list(map(typed, listed(target)))
         options["targets"] = names if len(names) > 1 else names[0]
-    net, source = Given.parse("MODEL", model), Given.parse("DATA", data)
+    net, source = Named.parse("MODEL", model), Named.parse("DATA", data)
     check_files(
         {"MODEL": net.path, "DATA": source.path, "--checkpoint": checkpoint}, {"--save": save, "--report": report}
     )
@@ -89,7 +89,7 @@ def run(
 
 
 @contextmanager
-def _without_traceback(net: Given) -> Iterator[None]:
+def _without_traceback(net: Named) -> Iterator[None]:
     """A model from a file has none of the caller's code, so its refusal of the data is one message."""
     try:
         yield
@@ -100,7 +100,7 @@ def _without_traceback(net: Given) -> Iterator[None]:
         raise TestnetError(" ".join([f"{net.text} refuses the data: {error}.", *notes]).replace("\n", " ")) from error
 
 
-def _saved_classifier(net: Given) -> Any:
+def _saved_classifier(net: Named) -> Any:
     if net.module or not net.path or net.path.is_dir() or net.path.suffix.lower() in (".pt2", ".onnx"):
         return None
     from testnet.classifier import loadmodel
@@ -112,7 +112,7 @@ def _saved_classifier(net: Given) -> Any:
     return loadmodel(net.path)
 
 
-def _loaded(net: Given, source: Given, checkpoint: Path | None, options: dict[str, Any]) -> dict[str, Any]:
+def _loaded(net: Named, source: Named, checkpoint: Path | None, options: dict[str, Any]) -> dict[str, Any]:
     """Flags win over what a data factory says."""
     with importing_for_good():
         factories = net.find(), source.find()  # first, since they may set torch's environment variables

@@ -49,7 +49,20 @@ def number(expected: str, accepts: Callable[[float], bool]) -> Check:
 
 
 positive_number = number("a positive number", lambda value: 0 < value < math.inf)
+finite_number = number("a finite number", math.isfinite)
+PROBABILITY = number("a probability from 0 to 1", lambda value: 0 <= value <= 1)
 LEVEL = number("a confidence level from 0.5 to 0.9999, such as 0.95", lambda value: 0.5 <= value <= 0.9999)
+
+
+def axis_of(ndim: int) -> Check:
+    """A negative one is counted from the end."""
+
+    def check(name: str, value: Any) -> int:
+        if not is_integer(value) or not -ndim <= value < ndim:
+            raise invalid(name, f"an axis from 0 to {ndim - 1}", brief(value))
+        return int(value) % ndim
+
+    return check
 
 
 def flag(name: str, value: Any) -> bool:
@@ -81,6 +94,12 @@ def function(name: str, value: Any) -> Callable[..., Any]:
 def python_scalar(value: Any) -> Any:
     """NumPy's and torch's scalars as Python's, which compare and print plainly."""
     return value.item() if getattr(value, "ndim", None) == 0 else value
+
+
+def listed(value: Any) -> list[Any]:
+    """One value or several, as a list of Python's."""
+    value = python_scalar(value)
+    return list(map(python_scalar, value)) if isinstance(value, Iterable) and not isinstance(value, str) else [value]
 
 
 def names(name: str, value: Any) -> tuple[Hashable, ...]:

@@ -56,10 +56,7 @@ def brief(value: Any) -> str:
     """A short account of any value, for a message."""
     if getattr(value, "ndim", 0):
         return f"{type(value).__name__} of shape {tuple(value.shape)}"
-    writer = reprlib.Repr()
-    writer.maxlist = writer.maxtuple = 12
-    writer.maxstring = writer.maxother = 60
-    return writer.repr(value)
+    return reprlib.Repr(maxlist=12, maxtuple=12, maxstring=60, maxother=60).repr(value)
 
 
 @contextmanager

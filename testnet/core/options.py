@@ -62,9 +62,7 @@ class ScoreKeywords(PredictKeywords, total=False):
 
 
 def _indices(name: str, value: Any) -> tuple[int, ...]:
-    value = checks.python_scalar(value)
-    several = isinstance(value, Iterable) and not isinstance(value, str)
-    items = [] if value is None else list(map(checks.python_scalar, value)) if several else [value]
+    items = [] if value is None else checks.listed(value)
     if not all(map(checks.is_integer, items)):
         raise invalid(name, "a class index or a list of them", brief(value))
     return tuple(map(int, items))

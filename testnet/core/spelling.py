@@ -2,11 +2,11 @@
 
 import difflib
 import functools
-import inspect
 from collections.abc import Callable, Collection, Mapping
 from typing import Any
 
 from testnet.core.errors import TestnetError, brief, invalid
+from testnet.core.signatures import signature_of
 
 _SEPARATORS = str.maketrans("", "", "_- ")
 
@@ -45,12 +45,13 @@ def respell(argument: str, keywords: Mapping[str, Any], valid: Collection[str]) 
     return spelt
 
 
-def any_spelling[**P, R](method: Callable[P, R]) -> Callable[P, R]:
-    """Have a method take its keywords in any spelling."""
-    valid = list(inspect.signature(method).parameters)[1:]
+def any_spelling[**P, R](function: Callable[P, R]) -> Callable[P, R]:
+    """Have a function or a method take its keywords in any spelling."""
+    parameters = signature_of(function).parameters
+    valid = [name for name, each in parameters.items() if name != "self" and each.kind != each.VAR_POSITIONAL]
 
-    @functools.wraps(method)
+    @functools.wraps(function)
     def call(*arguments: Any, **keywords: Any) -> R:
-        return method(*arguments, **respell("option", keywords, valid))
+        return function(*arguments, **respell("option", keywords, valid))
 
     return call

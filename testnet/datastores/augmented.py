@@ -8,7 +8,7 @@ from torch.nn.functional import interpolate
 
 from testnet.core import checks
 from testnet.core.errors import brief, invalid
-from testnet.core.spelling import choose, plain, respell
+from testnet.core.spelling import any_spelling, choose, plain
 from testnet.datastores.files.images import is_deep, read_image, to_eight_bits
 from testnet.datastores.images import ImageDatastore, Location, checked_labels
 
@@ -27,6 +27,7 @@ class AugmentedImageDatastore(ImageDatastore):
     torch.Size([3, 8, 12])
     """
 
+    @any_spelling
     def __init__(
         self,
         output_size: tuple[int, ...] | list[int],
@@ -35,17 +36,14 @@ class AugmentedImageDatastore(ImageDatastore):
         *,
         output_size_mode: str = "resize",
         color_preprocessing: str = "none",
-        **options: Any,
     ) -> None:
-        given = respell("option", options, ("labels", "output_size_mode", "color_preprocessing"))
-        vars(self).update(vars(_labelled(source, given.get("labels", labels))))
+        vars(self).update(vars(_labelled(source, labels)))
         self.output_size = _size(output_size)
-        self.output_size_mode = _mode(given.get("output_size_mode", output_size_mode))
-        colour = given.get("color_preprocessing", color_preprocessing)
-        self.color_preprocessing = choose("color_preprocessing", colour, _COLOUR_CHANNELS)
+        self.output_size_mode = _mode(output_size_mode)
+        self.color_preprocessing = choose("color_preprocessing", color_preprocessing, _COLOUR_CHANNELS)
         counts = {*self.output_size[2:], _COLOUR_CHANNELS[self.color_preprocessing]} - {None}
         if len(counts) > 1:
-            raise invalid("output_size", f"the channel count that {colour!r} gives", self.output_size)
+            raise invalid("output_size", f"the channel count that {color_preprocessing!r} gives", self.output_size)
         self._channels = counts.pop() if counts else self._channels
 
     def image(self, position: int) -> Tensor:

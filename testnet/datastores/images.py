@@ -4,9 +4,8 @@ import copy
 import math
 import os
 import threading
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Iterable
 from numbers import Real
-from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
@@ -15,9 +14,10 @@ from PIL import Image
 from torch import Tensor
 
 from testnet.core import checks
-from testnet.core.errors import TestnetError, brief, invalid
-from testnet.core.spelling import choose, respell
+from testnet.core.errors import brief, invalid
+from testnet.core.spelling import any_spelling, choose
 from testnet.datastores.base import ImageTransform, IndexableDatastore
+from testnet.datastores.files.folders import find_images, folder_names, image_extensions
 from testnet.datastores.files.images import Transform, image_to_tensor, is_colour_file, read_image, to_eight_bits
 
 if TYPE_CHECKING:
@@ -25,21 +25,12 @@ if TYPE_CHECKING:
 
 Location = str | os.PathLike[str] | Iterable[str | os.PathLike[str]]
 
-_USUAL = frozenset(".bmp .gif .jfif .jpe .jpeg .jpg .pbm .pgm .png .pnm .ppm .tif .tiff .webp".split())  # noqa: SIM905
-# Pillow reads some of these, some through a plugin, and some never. None may be passed over in silence.
-_UNUSUAL = frozenset(
-    """.apng .arw .avif .cr2 .cr3 .dcm .dib .dng .exr .heic .heif .ico .j2k .jp2 .jpf .jpx .jxl .mpo .nef .orf
-    .pcx .pfm .psd .qoi .raf .ras .rw2 .sgi .svg .tga""".split()  # noqa: SIM905
-)
-_OPTIONS = ("transform", "rescale", "labels", "label_source", "include_subfolders", "file_extensions")
-
 
 class ImageDatastore(IndexableDatastore):
     """Images from a folder of class folders, one file or a list of files. A read gives `(image, label)`.
 
     An image is upright float32 CHW in 0..1 (0..255 with `rescale=False`), or what `transform` makes of the PIL image.
-    `labels` is "foldernames", None, or one label per file. MATLAB's `label_source`, `include_subfolders` and
-    `file_extensions` are options too.
+    `labels` is "foldernames", None, or one label per file. `label_source` is MATLAB's name for the first two.
 
     >>> root = getfixture("tmp_path")
     >>> (root / "cat").mkdir()
@@ -49,6 +40,7 @@ class ImageDatastore(IndexableDatastore):
     (torch.Size([3, 4, 6]), 'cat')
     """
 
+    @any_spelling
     def __init__(
         self,
         location: Location,
@@ -56,19 +48,17 @@ class ImageDatastore(IndexableDatastore):
         transform: Transform | None = None,
         rescale: bool = True,
         labels: Any = "foldernames",
-        **options: Any,
+        label_source: str | None = None,
+        include_subfolders: bool = True,
+        file_extensions: str | Iterable[str] | None = None,
     ) -> None:
-        given = respell("option", options, _OPTIONS)
-        self.transform: Transform | None = checks.optional(checks.function)(
-            "transform", given.get("transform", transform)
-        )
-        self.rescale = checks.flag("rescale", given.get("rescale", rescale))
-        recursive = checks.flag("include_subfolders", given.get("include_subfolders", True))
-        root, self.files = _find(location, _extensions(given.get("file_extensions")), recursive)
-        labels = given.get("labels", labels)
+        self.transform: Transform | None = checks.optional(checks.function)("transform", transform)
+        self.rescale = checks.flag("rescale", rescale)
+        recursive = checks.flag("include_subfolders", include_subfolders)
+        root, self.files = find_images(location, image_extensions(file_extensions), recursive)
         if isinstance(labels, str):
-            source = choose("labels", given.get("label_source", labels), ("foldernames", "none"))
-            labels = _folder_names(root, self.files) if source == "foldernames" else None
+            source = choose("labels", label_source or labels, ("foldernames", "none"))
+            labels = folder_names(root, self.files) if source == "foldernames" else None
         self.labels: Any = checked_labels(labels, len(self.files))
         self._channels: int | None = None
         self._survey = _Survey(self.files)
@@ -181,72 +171,3 @@ def _cuts(shares: tuple[Any, ...], label: object, count: int) -> NDArray[np.intp
         raise invalid("split_each_label", "counts, or proportions that add up to at most 1", brief(shares))
     cuts = np.cumsum([math.floor(share * count + 0.5) for share in shares])
     return cuts[:-1] if math.isclose(sum(shares), 1) else cuts
-
-
-def _extensions(wanted: Any) -> Collection[str]:
-    if wanted is None:
-        return _USUAL | _UNUSUAL
-    names = checks.names("file_extensions", [wanted] if isinstance(wanted, str) else wanted)
-    return {"." + checks.text("file_extensions", name).lower().lstrip(".") for name in names}
-
-
-def _suffix(path: str) -> str:
-    return os.path.splitext(path)[1].lower()
-
-
-def _find(location: Any, extensions: Collection[str], recursive: bool) -> tuple[str | None, list[str]]:
-    """The folder that was searched, if one was, and the files."""
-    single = isinstance(location, str | os.PathLike)
-    given = [location] if single or not isinstance(location, Iterable) else list(location)
-    if not given or not all(isinstance(each, str | os.PathLike) for each in given):
-        raise invalid("location", "a folder, an image file or a list of image files", brief(location))
-    files = [str(Path(each).expanduser().absolute()) for each in given]
-    root = files[0] if single and os.path.isdir(files[0]) else None
-    if root:
-        files = [file for file in _walk(root, recursive) if _suffix(file) in extensions]
-        if not files:
-            raise TestnetError(f"location: found no image files in {root}. Check the path.")
-    elif missing := next((file for file in files if not os.path.isfile(file)), None):
-        raise invalid("location", "an existing folder or file" if single else "a list of existing files", missing)
-    for file in files:
-        if _suffix(file) in _UNUSUAL and _suffix(file) not in Image.registered_extensions():
-            raise TestnetError(
-                f"Cannot read the image {file}: Pillow does not open {_suffix(file)} files. "
-                "Convert them, register a Pillow plugin for them, or leave them out with file_extensions=."
-            )
-    return root, files
-
-
-def _walk(folder: str, recursive: bool, above: tuple[str, ...] = ()) -> Iterator[str]:
-    """The visible files, sorted by name at each level. Links are followed, except in a circle."""
-    if (real := os.path.realpath(folder)) in above:
-        return
-    try:
-        entries = sorted(os.scandir(folder), key=lambda entry: entry.name)
-    except OSError as error:
-        raise TestnetError(f"location: cannot list {folder}: {error.strerror}.") from error
-    for entry in entries:
-        if entry.name.startswith(".") or entry.name == "__MACOSX":
-            continue
-        if not entry.is_dir():
-            yield entry.path
-        elif recursive:
-            yield from _walk(entry.path, recursive, (*above, real))
-
-
-def _folder_names(root: str | None, files: list[str]) -> list[str] | None:
-    """Each file's class: its top folder under the root, or for listed files the folder that holds it."""
-    if root is None:
-        folders = [os.path.dirname(os.path.normpath(file)) for file in files]
-        return [os.path.basename(folder) for folder in folders] if len(set(folders)) > 1 else None
-    start = len(os.path.join(root, ""))
-    paths = [file[start:].partition(os.sep) for file in files]
-    loose = [name for name, separator, _ in paths if not separator]
-    if len(loose) == len(files):
-        return None
-    if loose:
-        raise TestnetError(
-            f"location: {root} has images beside its class folders, so they have no class: {brief(loose)}. "
-            "Move them into a class folder, or pass labels=None."
-        )
-    return [name for name, _, _ in paths]

@@ -9,7 +9,7 @@ from torch import Tensor
 from testnet.core import checks
 from testnet.core.errors import brief, invalid
 from testnet.core.libraries import is_instance
-from testnet.core.spelling import respell
+from testnet.core.spelling import any_spelling
 from testnet.datastores.base import IndexableDatastore
 from testnet.formats.formatted import dlarray
 
@@ -25,12 +25,14 @@ class ArrayDatastore(IndexableDatastore):
     (3, (array([1., 0., 0.]), 'a'))
     """
 
-    def __init__(self, *arrays: Any, iteration_dimension: int | None = None, **spellings: Any) -> None:
-        axis = respell("ArrayDatastore", spellings, ["iteration_dimension"]).get(
-            "iteration_dimension", iteration_dimension
-        )
+    @any_spelling
+    def __init__(
+        self,
+        *arrays: Any,
+        iteration_dimension: int | None = None,
+    ) -> None:
         arrays = arrays[0] if len(arrays) == 1 and isinstance(arrays[0], tuple) else arrays
-        self._arrays = [_observations_first(each, axis) for each in arrays]
+        self._arrays = [_observations_first(each, iteration_dimension) for each in arrays]
         counts = [len(each) for each in self._arrays]
         if len(set(counts)) != 1:
             raise invalid("ArrayDatastore", "arrays with as many observations each", counts)
@@ -69,9 +71,6 @@ def _observations_first(array: Any, axis: int | None) -> Any:
         return array
     if not isinstance(array, np.ndarray | Tensor) or not array.ndim:
         raise invalid("ArrayDatastore", "an array, a tensor or a list", brief(array))
-    axis = max(letters.find("B"), 0) if axis is None else axis
-    if not checks.is_integer(axis) or not -array.ndim <= axis < array.ndim:
-        raise invalid("iteration_dimension", f"an axis from 0 to {array.ndim - 1}", brief(axis))
+    axis = max(letters.find("B"), 0) if axis is None else checks.axis_of(array.ndim)("iteration_dimension", axis)
     moved = array.movedim(axis, 0) if isinstance(array, Tensor) else np.moveaxis(array, axis, 0)
-    axis %= array.ndim
     return dlarray(moved, "B" + (letters[:axis] + letters[axis + 1 :]).replace("B", "U")) if letters else moved

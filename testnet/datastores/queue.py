@@ -11,7 +11,7 @@ import torch
 from testnet.core import checks
 from testnet.core.errors import brief, invalid
 from testnet.core.libraries import is_instance
-from testnet.core.spelling import respell
+from testnet.core.spelling import any_spelling
 from testnet.datastores.base import Datastore, ImageTransform, IteratingDatastore
 from testnet.datastores.composed import observations, parts_of
 from testnet.formats.formatted import dlarray
@@ -33,6 +33,7 @@ class MinibatchQueue(IteratingDatastore):
     ((3, 4), (3, 1), False)
     """
 
+    @any_spelling
     def __init__(
         self,
         datastore: Datastore,
@@ -40,17 +41,13 @@ class MinibatchQueue(IteratingDatastore):
         mini_batch_size: int = 128,
         mini_batch_fcn: Callable[..., Any] | None = None,
         mini_batch_format: str | Sequence[str] | None = None,
-        **spellings: Any,
     ) -> None:
-        given = locals() | respell(
-            "MinibatchQueue", spellings, ["mini_batch_size", "mini_batch_fcn", "mini_batch_format"]
-        )
         if not isinstance(datastore, Datastore):
             raise invalid("MinibatchQueue", "a datastore", brief(datastore), "Wrap arrays in ArrayDatastore.")
         self.datastore = datastore
-        self.mini_batch_size = checks.positive_integer("mini_batch_size", given["mini_batch_size"])
-        self.mini_batch_fcn = checks.optional(checks.function)("mini_batch_fcn", given["mini_batch_fcn"])
-        formats = given["mini_batch_format"]
+        self.mini_batch_size = checks.positive_integer("mini_batch_size", mini_batch_size)
+        self.mini_batch_fcn = checks.optional(checks.function)("mini_batch_fcn", mini_batch_fcn)
+        formats = mini_batch_format
         self.mini_batch_format = [
             each and parse_format(each, "mini_batch_format")
             for each in ([formats] if isinstance(formats, str) else formats or ())

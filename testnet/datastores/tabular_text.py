@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 from testnet.core import checks
 from testnet.core.errors import TestnetError, brief, invalid
 from testnet.core.spelling import respell
+from testnet.core.writing import as_path
 from testnet.datastores.base import IteratingDatastore
 from testnet.datastores.files.options import TableOptions
 
@@ -113,7 +114,7 @@ def _find_files(location: Location | Iterable[Location]) -> list[str]:
     if not places or not all(isinstance(place, str | os.PathLike) for place in places):
         raise invalid("location", "a file, a folder or a list of files", brief(location))
     files: list[Path] = []
-    for path in map(Path, places):
+    for path in map(as_path, places):
         if not path.exists():
             raise TestnetError(f"{path}: there is no such file or folder.")
         inside = sorted(path.glob("[!.]*"))

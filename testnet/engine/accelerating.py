@@ -9,8 +9,9 @@ from torch import Tensor
 
 from testnet.core import threads
 from testnet.core.batch import Batch, Column, Key
+from testnet.engine.agreement import agree
 from testnet.engine.calling import Caller
-from testnet.engine.outputs import Output, agree, outputs_of
+from testnet.engine.outputs import Output, outputs_of
 from testnet.engine.trial import Copies, Trial, Watched
 from testnet.engine.tuning import Tuning, why_not_replay
 from testnet.networks.acceleration.fusion import NotReplayable

@@ -13,7 +13,7 @@ from testnet.core.sharing import Gather
 from testnet.core.transfers import upload
 from testnet.engine.blocks import Blocks
 from testnet.engine.heads import Head
-from testnet.engine.targets import by_channel, read_targets
+from testnet.engine.targets import by_channel, checked_targets
 from testnet.metrics.base import BuiltinMetric
 from testnet.metrics.reading import Reading
 from testnet.metrics.settling import Readings
@@ -68,7 +68,7 @@ def read_block(head: Head, piece: Sequence[Tensor], classifies: bool) -> Block:
     channel = head.alignment.channel
     labels = by_channel(labels.cpu() if outputs.is_cpu else labels, None if head.alignment.indexed else channel)
     weights = upload(rest[0], labels.device) if rest else None
-    return Block(by_channel(outputs, channel), read_targets(head, labels, positions, classifies), positions, weights)
+    return Block(by_channel(outputs, channel), checked_targets(head, labels, positions, classifies), positions, weights)
 
 
 class BuiltinScorer:

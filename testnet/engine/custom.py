@@ -11,13 +11,13 @@ from torch import Tensor
 
 from testnet.core.batch import Batch, Key, describe_positions
 from testnet.core.cutting import refuse_nan
-from testnet.core.errors import invalid
 from testnet.core.options import DEFAULT_IGNORE_INDEX, Options
 from testnet.core.sharing import Gather
 from testnet.engine.blocks import Blocks
 from testnet.engine.heads import Head
 from testnet.engine.targets import by_channel, class_indices, not_ignored, one_hot, present
 from testnet.metrics.custom import CustomMetric
+from testnet.metrics.tally import nothing_to_score
 
 
 @dataclass(frozen=True)
@@ -204,7 +204,7 @@ class CustomScorer:
     def values(self) -> list[float]:
         self._finish()
         if not self._started:
-            raise invalid("targets", "at least one case to score", "only ignored or missing ones")
+            raise nothing_to_score()
         return [self._metric.value()]
 
 

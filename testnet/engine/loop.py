@@ -20,7 +20,7 @@ from testnet.engine.planning import prepare
 from testnet.engine.progress import Progress
 from testnet.engine.sequences import find_sequencing
 from testnet.engine.trial import Copies
-from testnet.networks import environment
+from testnet.networks import environment, precision
 
 _log = logging.getLogger("testnet")
 _LARGE_BATCH_BYTES = 2 << 20
@@ -46,7 +46,7 @@ def run[R](job: Job, consumer_for: Callable[[Plan], Consumer[R]], in_order: bool
     )
     with (
         environment.keeping_device_random_state(copies.device),
-        environment.at_precision(copies.device, options.compute_precision),
+        precision.at_precision(copies.device, options.compute_precision),
         closing(Progress(source.own_count, False if team and team.rank else options.progress)) as progress,
     ):
         # A stochastic model then draws as it would in a plain loop.

@@ -1,4 +1,4 @@
-"""Where each output keeps its observations, and whether they are the same alone as in a batch."""
+"""Where each output keeps its observations and its time steps."""
 
 import math
 from collections.abc import Hashable, Mapping, Sequence
@@ -131,27 +131,6 @@ def describe_outputs(
             own = shape[:axis] + shape[axis + 1 :]
             outputs[key] = Output(axis, own, together[key].dtype, letters and letters.replace("B", ""), origin)
     return outputs
-
-
-def agree(first: Tensor, second: Tensor, tolerance: float, context: Tensor | None = None) -> bool:
-    """Whether they differ by no more than this share of the largest finite value in `context`, or in `second`."""
-    if first.shape != second.shape:
-        return False
-    dtype = torch.promote_types(first.dtype, second.dtype)
-    first, second = first.to(dtype), second.to(dtype)
-    if torch.equal(first, second):
-        return True
-    if not (first.is_floating_point() or first.is_complex()):
-        return False
-    scale = float((second if context is None else context).abs().nan_to_num(0, 0, 0).max())
-    return torch.allclose(first, second, rtol=0, atol=tolerance * scale, equal_nan=True)
-
-
-def rounding_tolerance(tf32: bool, *dtypes: torch.dtype | None) -> float:
-    """How far two orders of the same arithmetic may lie apart."""
-    if torch.bfloat16 in dtypes:
-        return 5e-2
-    return 1e-2 if torch.float16 in dtypes or tf32 else 1e-4
 
 
 def time_major_error(tape: Tape, attention_too: bool) -> TestnetError | None:

@@ -7,14 +7,15 @@ from torch import Tensor
 
 from testnet.core.batch import Batch, Key
 from testnet.core.errors import invalid
-from testnet.engine.outputs import Output, agree, describe_outputs, outputs_of, rounding_tolerance, time_major_error
+from testnet.engine.agreement import agree, rounding_tolerance
+from testnet.engine.outputs import Output, describe_outputs, outputs_of, time_major_error
 from testnet.engine.plan import Job
 from testnet.engine.samples import Samples
 from testnet.engine.sequences import Sequencing
 from testnet.engine.trial import REFUSALS, Trial
 from testnet.formats.parser import parse_formats
-from testnet.networks.environment import uses_tf32
 from testnet.networks.origin import find_origins
+from testnet.networks.precision import uses_tf32
 from testnet.networks.tape import RECURRENT
 
 Outputs = dict[Key, Output]

@@ -17,7 +17,7 @@ import torch.distributed
 from torch import Tensor
 
 from testnet.core.errors import TestnetError
-from testnet.networks.environment import local_index
+from testnet.networks.devices import local_index
 
 dist: Any = torch.distributed
 _LONGEST_WAIT = timedelta(hours=24)

@@ -82,7 +82,7 @@ def _probabilities(head: Head, values: Tensor, scored: Tensor | None, positions:
     return Targets(values, False, scored)
 
 
-def read_targets(head: Head, values: Tensor, positions: Tensor, classifies: bool) -> Targets:
+def checked_targets(head: Head, values: Tensor, positions: Tensor, classifies: bool) -> Targets:
     """The targets of built-in metrics, from (observations, channels or 1, positions) labels."""
     indexed, named = head.alignment.indexed, head.target.levels is not None
     skip = head.job.options.missing_targets == "skip"

@@ -12,7 +12,7 @@ from testnet.core.errors import TestnetError
 from testnet.core.options import Options
 from testnet.engine.calling import Caller
 from testnet.engine.feeding import Feed
-from testnet.networks import Network, environment
+from testnet.networks import Network, devices, precision
 from testnet.networks.recorder import Recorder, SharedWrite
 from testnet.networks.runner import Runner, TensorState
 from testnet.networks.tape import Tape
@@ -33,14 +33,14 @@ class Copies:
         tensors, own_dtype = self._unused.tensors, self._unused.dtype
         homes = [each.device for each in [each for each in tensors if isinstance(each, nn.Parameter)] or tensors]
         # What a plain function holds cannot all be found, so it stays where it is.
-        movable = isinstance(network.module, nn.Module) and not any(map(environment.is_quantized, self._unused.modules))
+        movable = isinstance(network.module, nn.Module) and not any(map(devices.is_quantized, self._unused.modules))
         needs_float64 = own_dtype == torch.float64 and options.compute_precision == "auto"
         movable &= not (needs_float64 and torch.backends.mps.is_available())
-        self.device = environment.choose_device(
+        self.device = devices.choose_device(
             options.execution_environment, homes or [data_device], movable, options.distributed
         )
         self._move_to = None if self.device in homes else self.device
-        self._autocast = environment.autocast(self.device, options.compute_precision)
+        self._autocast = precision.autocast(self.device, options.compute_precision)
         recast = options.compute_precision in ("float32", "tf32") or own_dtype == torch.float64
         self._cast_to = torch.float32 if recast and options.compute_precision != "auto" else None
         self.dtype = own_dtype if own_dtype and own_dtype.is_complex else self._cast_to or own_dtype

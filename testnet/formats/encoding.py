@@ -9,20 +9,18 @@ from numpy.typing import NDArray
 
 from testnet.core import checks
 from testnet.core.errors import brief, invalid
-from testnet.core.spelling import respell
+from testnet.core.spelling import any_spelling
 from testnet.formats.arrays import MISSING, as_array, as_tensor
 from testnet.formats.formatted import dlarray
 from testnet.formats.labels import BOOLEANS, Classes, implied_class_names
 
 
-def _axis(axis: Any, ndim: int) -> int:
-    if not checks.is_integer(axis) or not -ndim <= axis < ndim:
-        raise invalid("axis", f"an axis from 0 to {ndim - 1}", brief(axis))
-    return axis % ndim
-
-
+@any_spelling
 def onehotencode(
-    labels: Any, axis: int | None = None, *, class_names: Iterable[Hashable] | None = None, **spellings: Any
+    labels: Any,
+    axis: int | None = None,
+    *,
+    class_names: Iterable[Hashable] | None = None,
 ) -> Any:
     """One float32 vector for each label, with 1 at its class. A missing label gives NaN.
 
@@ -32,16 +30,13 @@ def onehotencode(
     >>> onehotencode(["dog", "cat"], class_names=["cat", "dog", "eel"]).tolist()
     [[0.0, 1.0, 0.0], [1.0, 0.0, 0.0]]
     """
-    given: dict[str, Any] = {"axis": axis, "class_names": class_names} | respell(
-        "option", spellings, ["axis", "class_names"]
-    )
     array, levels = as_array(labels.extractdata() if isinstance(labels, dlarray) else labels, "labels")
     codes = as_tensor(array)
     missing = codes.isnan() if levels is None else codes == MISSING
     if missing.all():
         raise invalid("labels", "at least one label", brief(labels))
     levels = BOOLEANS if codes.dtype == torch.bool else levels
-    names = checks.optional(checks.names)("class_names", given["class_names"])
+    names = checks.optional(checks.names)("class_names", class_names)
     if names is None and levels is not None:
         names = implied_class_names(levels, None)
     present = codes[~missing]
@@ -50,16 +45,20 @@ def onehotencode(
 
     vectors = torch.full((*codes.shape, count), torch.nan, device=codes.device, dtype=torch.float32)
     vectors[~missing] = vectors.new_zeros(len(indices), count).scatter_(1, indices[:, None], 1)
-    axis = _axis(-1 if given["axis"] is None else given["axis"], codes.ndim + 1)
-    own_axis = axis - 1 if (given["axis"] or 0) < 0 or given["axis"] is None else axis
+    given = -1 if axis is None else axis
+    axis = checks.axis_of(codes.ndim + 1)("axis", given)
+    own_axis = axis - (given < 0)
     if codes.ndim > 1 and 0 <= own_axis < codes.ndim and codes.shape[own_axis] == 1:
         vectors, axis = vectors.squeeze(own_axis), own_axis
     vectors = vectors.movedim(-1, axis)
     return vectors if isinstance(array, torch.Tensor) else vectors.numpy()
 
 
+@any_spelling
 def scores2label(
-    scores: Any, class_names: Iterable[Hashable] | None = None, axis: int | None = None, **spellings: Any
+    scores: Any,
+    class_names: Iterable[Hashable] | None = None,
+    axis: int | None = None,
 ) -> NDArray[Any]:
     """The class with the highest score: its name, or without names its index. Ties go to the first.
 
@@ -69,18 +68,14 @@ def scores2label(
     >>> scores2label([[0.1, 0.9], [0.6, 0.4]], ["cat", "dog"]).tolist()
     ['dog', 'cat']
     """
-    given: dict[str, Any] = {"axis": axis, "class_names": class_names} | respell(
-        "option", spellings, ["axis", "class_names"]
-    )
-    names = checks.optional(checks.names)("class_names", given["class_names"])
-    axis = given["axis"]
+    names = checks.optional(checks.names)("class_names", class_names)
     if isinstance(scores, dlarray):
         axis, scores = next(iter(scores.finddim("C")), None) if axis is None else axis, scores.extractdata()
     array, levels = as_array(scores, "scores")
     values = as_tensor(array)
     if levels is not None or values.is_complex() or values.ndim == 0:
         raise invalid("scores", "an array of real numbers", brief(scores))
-    axis = _class_axis(tuple(values.shape), names) if axis is None else _axis(axis, values.ndim)
+    axis = _class_axis(tuple(values.shape), names) if axis is None else checks.axis_of(values.ndim)("axis", axis)
     if values.shape[axis] < 2 or (names and values.shape[axis] != len(names)):
         raise invalid(
             "scores",

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from testnet.core import checks
 from testnet.core.errors import brief, invalid
-from testnet.core.spelling import respell
+from testnet.core.spelling import any_spelling
 from testnet.formats.arrays import as_array, as_tensor
 from testnet.formats.formatted import dlarray
 
@@ -35,6 +35,7 @@ def gather_steps(sequences: Sequence[Tensor], axis: int, index: Tensor, value: f
     return rows.index_select(0, flat.flatten().to(rows.device)).unflatten(0, index.shape).movedim(1, axis + 1)
 
 
+@any_spelling
 def padsequences(
     sequences: Any,
     axis: int | None = None,
@@ -42,7 +43,6 @@ def padsequences(
     length: int | str = "longest",
     direction: str = "right",
     padding_value: float = 0,
-    **spellings: Any,
 ) -> tuple[Any, Any]:
     """The sequences as one batch, observations first, and a mask of the same shape that is true at real steps.
 
@@ -56,19 +56,14 @@ def padsequences(
     >>> padded.tolist(), mask.tolist()
     ([[1, 2, 3], [0, 0, 4]], [[True, True, True], [False, False, True]])
     """
-    given: dict[str, Any] = {"axis": axis, "length": length, "direction": direction, "padding_value": padding_value}
-    given |= respell("option", spellings, list(given))
     items = list(sequences.ravel() if getattr(sequences, "dtype", None) == "O" else sequences)
     if not items:
         raise invalid("sequences", "at least one sequence", "none")
-    axis = given["axis"]
     if axis is None:
         axis = next(iter(items[0].finddim("T")), 0) if isinstance(items[0], dlarray) else 0
     arrays = [as_array(each.extractdata() if isinstance(each, dlarray) else each, "sequences") for each in items]
     tensors = [as_tensor(array) for array, _ in arrays]
-    if not checks.is_integer(axis) or not -tensors[0].ndim <= axis < tensors[0].ndim:
-        raise invalid("axis", f"an axis from 0 to {tensors[0].ndim - 1}", brief(axis))
-    axis %= tensors[0].ndim
+    axis = checks.axis_of(tensors[0].ndim)("axis", axis)
     others = {(each.ndim, each.shape[:axis], each.shape[axis + 1 :]) for each in tensors}
     if len(others) > 1 or any(levels for _, levels in arrays):
         got = brief([tuple(each.shape) for each in tensors])
@@ -77,14 +72,14 @@ def padsequences(
         )
 
     lengths = torch.tensor([each.shape[axis] for each in tensors])
-    if isinstance(given["length"], str):
-        longest = checks.one_of("longest", "shortest")("length", given["length"]) == "longest"
+    if isinstance(length, str):
+        longest = checks.one_of("longest", "shortest")("length", length) == "longest"
         width = int(lengths.max() if longest else lengths.min())
     else:
-        width = checks.positive_integer("length", given["length"])
-    index = step_index(lengths, width, checks.one_of("right", "left", "both")("direction", given["direction"]))
+        width = checks.positive_integer("length", length)
+    index = step_index(lengths, width, checks.one_of("right", "left", "both")("direction", direction))
     padded = gather_steps(
-        tensors, axis, index, checks.number("a number", lambda _: True)("padding_value", given["padding_value"])
+        tensors, axis, index, checks.number("a number", lambda _: True)("padding_value", padding_value)
     )
     mask = gather_steps([torch.ones_like(each, dtype=torch.bool) for each in tensors], axis, index, 0)
     return (padded, mask) if isinstance(arrays[0][0], Tensor) else (padded.numpy(), mask.numpy())

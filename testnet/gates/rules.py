@@ -1,17 +1,15 @@
 """``Rule``. It loads no torch, so that the command refuses a bad one at once."""
 
-import math
 from typing import Any
 
 from testnet.core import checks
 from testnet.core.errors import TestnetError, brief, invalid
 from testnet.core.metric_names import read_metric_name
-from testnet.core.spelling import respell
+from testnet.core.spelling import any_spelling
 
 LIMITS = ("at_least", "at_most", "max_drop")
-_LIMIT = checks.optional(checks.number("a finite number", math.isfinite))
 _CHECKS: dict[str, checks.Check] = {
-    **dict.fromkeys(LIMITS, _LIMIT),
+    **dict.fromkeys(LIMITS, checks.optional(checks.finite_number)),
     "by": checks.anything,
     "min_count": checks.optional(checks.positive_integer),
     "only_if_significant": checks.optional(checks.LEVEL),
@@ -43,6 +41,7 @@ class Rule:
     min_count: int | None
     only_if_significant: float | None
 
+    @any_spelling
     def __init__(
         self,
         metric: Any,
@@ -53,9 +52,8 @@ class Rule:
         by: Any = None,
         min_count: int | None = None,
         only_if_significant: float | None = None,
-        **spellings: Any,
     ) -> None:
-        given = locals() | respell("Rule", spellings, KEYWORDS)
+        given = locals()
         if isinstance(metric, str):
             read_metric_name(metric, "metric")
         self.metric = metric

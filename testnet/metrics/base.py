@@ -16,9 +16,8 @@ from testnet.core.errors import TestnetError, brief, invalid
 from testnet.core.metric_names import METRICS
 from testnet.core.spelling import respell
 from testnet.metrics.reading import Reading
-from testnet.metrics.statistics import Statistic
+from testnet.metrics.statistics import Statistic, Values
 
-Values = NDArray[np.float64]
 _KEYS = {kind: name for name, (_, kind) in METRICS.items()}
 
 
@@ -34,7 +33,7 @@ _CHECKS: dict[str, checks.Check] = {
     "average_type": checks.one_of("micro", "macro", "weighted"),
     "classification_mode": checks.one_of("auto", "single-label", "multilabel"),
     "class_name": checks.optional(lambda name, value: checks.names(name, [value])[0]),
-    "threshold": checks.optional(checks.number("a probability from 0 to 1", lambda value: 0 <= value <= 1)),
+    "threshold": checks.optional(checks.PROBABILITY),
     "num_top_k_classes": checks.positive_integer,
     "num_bins": checks.positive_integer,
     "beta": checks.positive_number,

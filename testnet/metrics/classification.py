@@ -6,10 +6,10 @@ import numpy as np
 from torch import Tensor
 
 from testnet.core.errors import invalid
-from testnet.metrics.base import PerClassMetric, Values, average, ratio
+from testnet.metrics.base import PerClassMetric, average, ratio
 from testnet.metrics.counts import ClassCounts, Counts, LabelCounts
 from testnet.metrics.reading import Reading
-from testnet.metrics.statistics import Statistic
+from testnet.metrics.statistics import Statistic, Values
 
 
 class _CountMetric(PerClassMetric):

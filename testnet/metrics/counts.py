@@ -6,13 +6,10 @@ from typing import Any
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
 from torch import Tensor
 
 from testnet.metrics.scores import Scores, pick
-from testnet.metrics.statistics import Groups, Measurement, Statistic, Weights, binned_sum, weighted_sum
-
-Values = NDArray[np.float64]
+from testnet.metrics.statistics import Groups, Measurement, Statistic, Values, Weights, binned_sum, weighted_sum
 
 
 @dataclass(frozen=True)

@@ -7,10 +7,10 @@ import torch
 from torch import Tensor
 
 from testnet.core.errors import TestnetError
-from testnet.metrics.base import ClassificationMetric, Values, mean_of
+from testnet.metrics.base import ClassificationMetric, mean_of
 from testnet.metrics.reading import Reading
 from testnet.metrics.scores import Scores, pick
-from testnet.metrics.statistics import Measurement, Statistic, Sum, Weights, binned_sum
+from testnet.metrics.statistics import Measurement, Statistic, Sum, Values, Weights, binned_sum
 
 _FLOOR = torch.finfo(torch.float32).eps
 

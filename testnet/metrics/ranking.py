@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from testnet.metrics.base import PerClassMetric, Values, average
+from testnet.metrics.base import PerClassMetric, average
 from testnet.metrics.ranks import Array, Ranked, Ranking, Side
 from testnet.metrics.reading import Reading
-from testnet.metrics.statistics import Statistic
+from testnet.metrics.statistics import Statistic, Values
 
 
 class _RankMetric(PerClassMetric):

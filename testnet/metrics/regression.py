@@ -4,10 +4,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from testnet.metrics.base import BuiltinMetric, Values, mean_of
+from testnet.metrics.base import BuiltinMetric, mean_of
 from testnet.metrics.reading import Reading
 from testnet.metrics.scores import Scores
-from testnet.metrics.statistics import Largest, Spread, Statistic, Sum
+from testnet.metrics.statistics import Largest, Spread, Statistic, Sum, Values
 
 
 def _power(scores: Scores, exponent: float = 1) -> Tensor:

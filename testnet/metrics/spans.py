@@ -9,10 +9,10 @@ import torch
 from torch import Tensor
 
 from testnet.core.errors import brief, invalid
-from testnet.metrics.base import ClassificationMetric, Values
+from testnet.metrics.base import ClassificationMetric
 from testnet.metrics.reading import Reading
 from testnet.metrics.scores import Scores
-from testnet.metrics.statistics import Measurement, Statistic, Weights, weighted_sum
+from testnet.metrics.statistics import Measurement, Statistic, Values, Weights, weighted_sum
 
 _OUTSIDE = 0
 

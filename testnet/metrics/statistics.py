@@ -6,15 +6,18 @@ once, whichever metrics use them.
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
+import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
 from testnet.metrics.scores import Scores
 
+Values = NDArray[np.float64]
 Measurement = tuple[Tensor, ...]
 _CANCELLATION = 1e-10
 
@@ -49,6 +52,12 @@ class Statistic(ABC):
     def merge(self, first: Any, second: Any) -> Any:
         """The total of both, which may take the place of `first`."""
         return first + second
+
+
+def add_totals(totals: dict[Statistic, Any], statistics: Iterable[Statistic], scores: Scores) -> None:
+    for statistic in statistics:
+        total = statistic.total(statistic.measure(scores), scores.cases.weights)
+        totals[statistic] = statistic.merge(totals[statistic], total) if statistic in totals else total
 
 
 def weighted_sum(values: Tensor, weights: Weights) -> Tensor:

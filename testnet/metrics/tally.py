@@ -12,7 +12,7 @@ from testnet.core.sharing import Gather
 from testnet.metrics.base import BuiltinMetric
 from testnet.metrics.scores import Scores
 from testnet.metrics.settling import Readings
-from testnet.metrics.statistics import Statistic
+from testnet.metrics.statistics import Statistic, add_totals
 
 
 def nothing_to_score() -> TestnetError:
@@ -31,14 +31,9 @@ class Tally:
 
     def update(self, cases: Cases) -> None:
         self._readings.settle(cases)
-        scores, totals = Scores(cases), {}
-        for needs in self._readings.needs.values():
-            for statistic in needs:
-                if isinstance(statistic, Statistic) and statistic not in totals:
-                    total = statistic.total(statistic.measure(scores), cases.weights)
-                    earlier = self._totals.get(statistic)
-                    totals[statistic] = total if earlier is None else statistic.merge(earlier, total)
-        self._totals = totals
+        needed = dict.fromkeys(each for needs in self._readings.needs.values() for each in needs)
+        self._totals = {each: total for each, total in self._totals.items() if each in needed}
+        add_totals(self._totals, (each for each in needed if isinstance(each, Statistic)), Scores(cases))
 
     def merge(self, gather: Gather) -> None:
         self._readings.merge(gather)

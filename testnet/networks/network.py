@@ -9,7 +9,7 @@ from testnet.core.batch import Key
 from testnet.core.errors import brief, invalid
 from testnet.core.libraries import is_instance
 from testnet.core.options import CLASS_NAMES, OUTPUT_KIND
-from testnet.core.spelling import respell
+from testnet.core.spelling import any_spelling
 from testnet.formats.parser import parse_format
 from testnet.networks.loading import load_model
 from testnet.networks.onnx import OnnxModel
@@ -93,6 +93,7 @@ class Network:
     preprocess: Callable[..., Any] | None
     postprocess: Callable[..., Any] | None
 
+    @any_spelling
     def __init__(
         self,
         module: Callable[..., Any] | str | os.PathLike[str],
@@ -114,9 +115,8 @@ class Network:
         shift_targets: bool | None = None,
         preprocess: Callable[..., Any] | None = None,
         postprocess: Callable[..., Any] | None = None,
-        **spellings: Any,
     ) -> None:
-        given = locals() | respell("Network", spellings, _CHECKS)
+        given = locals()
         if isinstance(module, str | os.PathLike):
             module = load_model(module)
         elif is_instance(module, "torch.export", "ExportedProgram"):

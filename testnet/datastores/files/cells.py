@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable
 
-MISSING = ("", "na", "n/a", "#n/a", "<na>", "nan", "-nan", "none", "null", "?", "-", "--", ".", "missing")
+MISSING_WORDS = ("", "na", "n/a", "#n/a", "<na>", "nan", "-nan", "none", "null", "?", "-", "--", ".", "missing")
 TRUTHS = ("true", "false")
 
 
@@ -32,7 +32,7 @@ def is_value(cell: str) -> bool:
 
 def is_word(cell: str) -> bool:
     """Whether the cell is neither a value nor missing."""
-    return not is_value(cell) and cell.lower() not in MISSING
+    return not is_value(cell) and cell.lower() not in MISSING_WORDS
 
 
 def find_decimal(cells: Iterable[str]) -> str | None:

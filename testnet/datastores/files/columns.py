@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from testnet.core.errors import TestnetError, brief
-from testnet.datastores.files.cells import MISSING, TRUTHS, find_decimal, grouping, is_number, number
+from testnet.datastores.files.cells import MISSING_WORDS, TRUTHS, find_decimal, grouping, is_number, number
 
 Locate = Callable[[int], str]
 _HEAD = 64
@@ -70,7 +70,7 @@ class Converter:
         with_comma = pc.match_substring_regex(cells, number(","))
         self.decimal = self.decimal or find_decimal(cells.filter(with_comma)[:10_000].to_pylist())
         numeric = with_comma if self.decimal == "," else pc.match_substring_regex(cells, number("."))
-        words = pc.invert(pc.or_(numeric, pc.is_in(lower, pa.array(MISSING))))
+        words = pc.invert(pc.or_(numeric, pc.is_in(lower, pa.array(MISSING_WORDS))))
         if known is None and _is_text(coded, numeric, words):
             return None
         if _any(words):
@@ -92,7 +92,8 @@ def guess_type(cells: Sequence[str], decimal: str | None) -> Any:
 
 def is_all_words(cells: Sequence[str]) -> bool:
     return all(
-        cell[:1].isalpha() and cell.lower() not in (*MISSING, *TRUTHS) and not is_number(cell) for cell in set(cells)
+        cell[:1].isalpha() and cell.lower() not in (*MISSING_WORDS, *TRUTHS) and not is_number(cell)
+        for cell in set(cells)
     )
 
 

@@ -12,6 +12,7 @@ import numpy as np
 from testnet.core.errors import TestnetError
 from testnet.core.guards import check_unpacked, reading
 from testnet.core.libraries import is_instance, require
+from testnet.core.writing import as_path
 
 _HEADER_BYTES = 128
 _COMPRESSED = 15
@@ -29,7 +30,7 @@ def loadmat(path: str | os.PathLike[str]) -> dict[str, Any]:
     >>> loadmat(path)["x"].shape
     (3, 1)
     """
-    path = Path(path)
+    path = as_path(path)
     with reading(path, "a MAT-file"):
         matio = require("matio", "matlab", "Reading a .mat file")
         check_unpacked(path, _declared_size(path))

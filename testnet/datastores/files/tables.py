@@ -9,6 +9,7 @@ import pyarrow.parquet
 
 from testnet.core.errors import TestnetError, invalid
 from testnet.core.guards import check_unpacked, reading
+from testnet.core.writing import as_path
 from testnet.datastores.files import delimited
 from testnet.datastores.files.columns import Converter, Locate
 from testnet.datastores.files.options import TableOptions
@@ -19,7 +20,7 @@ _VALUE_BYTES = {"BOOLEAN": 1, "INT32": 4, "FLOAT": 4}
 
 
 @dataclass(frozen=True, eq=False)
-class Table:
+class FileTable:
     """A file's rows. The columns have the header's names, or without a header the numbers from 0."""
 
     frame: pd.DataFrame
@@ -38,7 +39,7 @@ def read_table(
     decimal: str | None = None,
     header: bool | int | None = None,
     sheet: str | int | None = None,
-) -> Table:
+) -> FileTable:
     r"""Read delimited text, Parquet or an Excel sheet. An option left at None is found out from the file.
 
     `header` is True, False or the header's line counted from 1; `sheet` is a name or a position counted from 0.
@@ -50,19 +51,19 @@ def read_table(
     0    1.5     NA
     1    NaN     EU
     """
-    path, options = Path(path), TableOptions(encoding, delimiter, decimal, header)
+    path, options = as_path(path), TableOptions(encoding, delimiter, decimal, header)
     suffix = path.suffix.lower()
     if suffix not in SUFFIXES:
         raise invalid("data", f"a file that ends in one of {', '.join(sorted(SUFFIXES))}", path)
     if suffix == ".xlsx":
         _refuse(path, encoding=encoding, delimiter=delimiter)
-        return Table(*read_sheet(path, sheet, options))
+        return FileTable(*read_sheet(path, sheet, options))
     if suffix == ".parquet":
         _refuse(path, encoding=encoding, delimiter=delimiter, decimal=decimal, header=header, sheet=sheet)
-        return Table(_read_parquet(path), lambda row: f"{path}, row {row + 1}")
+        return FileTable(_read_parquet(path), lambda row: f"{path}, row {row + 1}")
     _refuse(path, sheet=sheet)
     file = delimited.DelimitedFile(path, options)
-    return Table(file.read(Converter(decimal)), file.locate)
+    return FileTable(file.read(Converter(decimal)), file.locate)
 
 
 def _refuse(path: Path, **options: object) -> None:

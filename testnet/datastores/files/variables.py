@@ -8,6 +8,7 @@ import numpy as np
 
 from testnet.core.errors import TestnetError, invalid
 from testnet.core.guards import check_unpacked, reading, zip_size
+from testnet.core.writing import as_path
 from testnet.datastores.files.matlab import loadmat
 
 SUFFIXES = {".npz", ".mat"}
@@ -21,7 +22,7 @@ def read_variables(path: str | os.PathLike[str]) -> dict[str, Any]:
     >>> read_variables(path)
     {'labels': array([0, 1])}
     """
-    path = Path(path)
+    path = as_path(path)
     if path.suffix.lower() not in SUFFIXES:
         raise invalid("data", "a .npz or .mat file", path)
     variables = loadmat(path) if path.suffix.lower() == ".mat" else _load_npz(path)

@@ -1,11 +1,10 @@
 """Files, tables, datasets, loaders and datastores as sources."""
 
 import os
-from collections.abc import Generator, Hashable, Iterable, Sequence
+from collections.abc import Generator, Iterable, Sequence
 from contextlib import closing
 from dataclasses import replace
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 import torch
@@ -14,12 +13,14 @@ from torch.utils import data as torchdata
 from testnet.core.errors import TestnetError, brief, invalid
 from testnet.core.libraries import is_instance
 from testnet.core.sharing import checksum
+from testnet.core.writing import as_path
 from testnet.datastores.base import Datastore, IndexableDatastore
 from testnet.datastores.queue import MinibatchQueue
 from testnet.datastores.sources import loaders
 from testnet.datastores.sources.arrays import ArraySource
-from testnet.datastores.sources.given import Listed, feature_labels, members
-from testnet.datastores.sources.items import TARGET_KEYS, split_item, transposed
+from testnet.datastores.sources.datasets import file_of, innermost, label_names
+from testnet.datastores.sources.given import Listed, members
+from testnet.datastores.sources.items import TARGET_KEYS, by_part, split_item
 from testnet.datastores.sources.needs import Needs
 from testnet.datastores.sources.paths import open_file
 from testnet.datastores.sources.pieces import (
@@ -37,8 +38,8 @@ from testnet.datastores.sources.tables import table_parts
 
 def open_container(data: Any, targets: Any, needs: Needs) -> Source:
     if isinstance(data, str | os.PathLike):
-        if not Path(data).is_dir():
-            return open_file(Path(data), targets, needs)
+        if not as_path(data).is_dir():
+            return open_file(as_path(data), targets, needs)
         from testnet.datastores.images import ImageDatastore
 
         data = ImageDatastore(data)
@@ -164,15 +165,9 @@ def _open_dataset(dataset: Any, positions: Sequence[int], targets: Any, needs: N
 def _with_positions(source: Source, dataset: Any, positions: Sequence[int], needs: Needs) -> Source:
     if needs.share.size > 1:
         source.checksum = checksum([positions] if isinstance(positions, range) else positions)
-    if is_instance(_innermost(dataset), "torchvision.datasets.folder", "DatasetFolder"):
-        source.locate, source.has_files = lambda position: _file(dataset, positions[position]), True
+    if is_instance(innermost(dataset), "torchvision.datasets.folder", "DatasetFolder"):
+        source.locate, source.has_files = lambda position: file_of(dataset, positions[position]), True
     return source
-
-
-def _file(dataset: Any, index: int) -> str:
-    if isinstance(dataset, torchdata.Subset):
-        return _file(dataset.dataset, dataset.indices[index])
-    return str(dataset.samples[index][0])
 
 
 def _open_loader(loader: torchdata.DataLoader[Any], targets: Any, needs: Needs) -> Source:
@@ -187,7 +182,7 @@ def _open_loader(loader: torchdata.DataLoader[Any], targets: Any, needs: Needs) 
     positions, batches, ordered = loaders.loader_batches(loader)
     if not ordered:
         _refuse_apart(targets, needs, "is shuffled or reordered")
-    if plain and (not loader.num_workers or isinstance(_innermost(dataset), torchdata.TensorDataset | Datastore)):
+    if plain and (not loader.num_workers or isinstance(innermost(dataset), torchdata.TensorDataset | Datastore)):
         is_shuffled = (
             needs.share.size > 1 and not ordered and isinstance(positions, list)
         )  # on each rank in its own way
@@ -212,7 +207,7 @@ def _collated_chunks(loader: Generator[tuple[bool, Any]], needs: Needs, apart: b
     with closing(loader):
         for is_stacked, batch in loader:
             if not is_stacked:
-                batch = transposed(batch, 0)
+                batch = by_part(batch, 0)
             elif isinstance(batch, dict):
                 batch = {key: Listed(each) for key, each in batch.items()}
             else:
@@ -226,29 +221,10 @@ def _names_columns(targets: Any) -> bool:
     )
 
 
-def _innermost(dataset: Any) -> Any:
-    return _innermost(dataset.dataset) if isinstance(dataset, torchdata.Subset) else dataset
-
-
 def _named(source: Source, dataset: Any, needs: Needs) -> Source:
     try:
-        source.label_names = _label_names(dataset, needs.target_keys or TARGET_KEYS)
+        source.label_names = label_names(dataset, needs.target_keys or TARGET_KEYS)
     except TestnetError:
         source.close()
         raise
     return source
-
-
-def _label_names(dataset: Any, keys: Sequence[str]) -> tuple[Hashable, ...] | None:
-    dataset = _innermost(dataset)
-    if isinstance(dataset, torchdata.ConcatDataset):
-        parts = {_label_names(part, keys) for part in dataset.datasets}
-        if len(parts) > 1 and None not in parts:
-            got = " and ".join(map(brief, parts))
-            raise invalid("data", "parts that number their classes alike", got, "Give every part all the classes.")
-        return parts.pop() if len(parts) == 1 else None
-    names = getattr(dataset, "classes", None) if getattr(dataset, "target_transform", None) is None else None
-    if is_instance(dataset, "datasets", "Dataset", "IterableDataset"):
-        feature = next((dataset.features[key] for key in keys if key in (dataset.features or ())), None)
-        names = feature_labels(feature)
-    return tuple(names) if isinstance(names, list | tuple) and names else None

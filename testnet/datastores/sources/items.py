@@ -40,22 +40,22 @@ def is_record(item: Any) -> bool:
     return isinstance(item, tuple | Mapping)
 
 
-def transposed(items: Sequence[Any], start: int, top: bool = True) -> Any:
+def by_part(items: Sequence[Any], start: int, top: bool = True) -> Any:
     """Items of one observation each as one item of the same structure, with a `Listed` for each part."""
     first = items[0]
     if not (is_record(first) if top else isinstance(first, Mapping) or members(first).get(0) is not first):
         return Listed(list(items))
     keys = list(first) if isinstance(first, Mapping) else range(len(first))
     if set(map(type, items)) == {tuple} and set(map(len, items)) == {len(first)}:
-        return tuple(transposed(part, start, top=False) for part in zip(*items, strict=True))
+        return tuple(by_part(part, start, top=False) for part in zip(*items, strict=True))
     if set(map(type, items)) == {dict} and set(map(tuple, items)) == {tuple(keys)}:
-        return dict(zip(keys, transposed([tuple(item.values()) for item in items], start), strict=True))
+        return dict(zip(keys, by_part([tuple(item.values()) for item in items], start), strict=True))
     for position, item in enumerate(items, start):
         if not is_record(item) or (
             item.keys() != first.keys() if isinstance(item, Mapping) else len(item) != len(first)
         ):
             raise invalid("data", f"the {len(first)} parts of the first item in every item", brief(item), at=position)
-    parts = [transposed([item[key] for item in items], start, top=False) for key in keys]
+    parts = [by_part([item[key] for item in items], start, top=False) for key in keys]
     return dict(zip(keys, parts, strict=True)) if isinstance(first, Mapping) else tuple(parts)
 
 

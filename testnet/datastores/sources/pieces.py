@@ -12,7 +12,7 @@ from torch import Tensor
 from testnet.core import threads
 from testnet.core.errors import brief, invalid
 from testnet.core.libraries import is_instance
-from testnet.datastores.sources.items import Parts, is_batch, is_record, split_item, transposed
+from testnet.datastores.sources.items import Parts, by_part, is_batch, is_record, split_item
 from testnet.datastores.sources.needs import Needs
 from testnet.datastores.sources.tables import table_parts
 
@@ -44,7 +44,7 @@ def observation_chunks(items: Iterable[Any], needs: Needs, apart: bool = False) 
     remaining, start = iter(items), 0
     for first in remaining:
         chunk = [first, *islice(remaining, chunk_size(first) - 1)]
-        yield split_item(transposed(chunk, start), needs, apart)
+        yield split_item(by_part(chunk, start), needs, apart)
         start += len(chunk)
 
 
@@ -64,7 +64,7 @@ def indexed_chunks(
 
     def chunk(start: int) -> Parts:
         items = read(positions[start : min(start + size, rows.stop)]) if start > rows.start else head
-        return split_item(transposed(items, start), needs, apart)
+        return split_item(by_part(items, start), needs, apart)
 
     with threads.mapped(chunk, chain(rows[:1], rows[1::size]), workers, ahead=1) as chunks:
         yield from chunks

@@ -10,6 +10,7 @@ import torch
 from testnet.core.batch import Batch, Key
 from testnet.core.sharing import Gather, Span
 from testnet.formats.arrays import Levels
+from testnet.formats.layouts import unlabelled
 
 SURVEY_OBSERVATIONS = 1024
 SURVEY_BYTES = 8 << 20
@@ -92,13 +93,13 @@ class Source(ABC):
 
     def target_from_input(self, key: Key) -> None:
         self.targets[0] = replace(
-            self.inputs[key], formats=(self.inputs[key].formats[0], ("B" + "U" * (len(self.inputs[key].format) - 1),))
+            self.inputs[key], formats=(self.inputs[key].formats[0], (unlabelled(len(self.inputs[key].format)),))
         )
         self._copies += ((True, key, 0),)
 
     def input_from_target(self, name: str) -> None:
         key = next(iter(self.targets))
-        self.inputs[name] = replace(self.targets[key], formats=(("B" + "U" * (len(self.targets[key].format) - 1),),))
+        self.inputs[name] = replace(self.targets[key], formats=((unlabelled(len(self.targets[key].format)),),))
         self._copies += ((False, key, name),)
 
     def _completed(self, batch: Batch) -> Batch:

@@ -9,6 +9,7 @@ from torch import Tensor
 
 from testnet.networks.acceleration import composites, cudnn, kernels
 from testnet.networks.acceleration.kernels import IDENTITY, Activation
+from testnet.networks.acceleration.pooling import max_pool, pooling_windows
 from testnet.networks.acceleration.uses import Uses
 from testnet.networks.tape import MAYBE_VIEWS, Step, Tape, Value, are_constant, as_linear, constant_of, leaves, replaced
 
@@ -219,17 +220,6 @@ def _order_free(step: Step, on_cpu: bool) -> Step:
     """The step in a form that works, and is quick, on channels-last tensors."""
     if step.name in ("view", "view_as") and step.results[0].dtype == step.reads[0].dtype:
         return Step(torch.reshape, "reshape", (step.reads[0], step.results[0].shape), {}, step.results)
-    if on_cpu and step.name in ("max_pool1d", "max_pool2d", "max_pool3d") and (windows := _pooling_windows(step)):
-        return Step(kernels.max_pool, "max_pool", (step.reads[0], windows), {}, step.results)
+    if on_cpu and step.name in ("max_pool1d", "max_pool2d", "max_pool3d") and (windows := pooling_windows(step)):
+        return Step(max_pool, "max_pool", (step.reads[0], windows), {}, step.results)
     return step
-
-
-def _pooling_windows(step: Step) -> list[tuple[int, int, int]] | None:
-    axes = int(step.name[-2])
-    size = kernels.per_axis(step.argument(1, "kernel_size"), axes)
-    stride = kernels.per_axis(step.argument(2, "stride") or size, axes)
-    padding = kernels.per_axis(step.argument(3, "padding", 0), axes)
-    windows = list(zip(size, stride, padding, strict=True))
-    plain = set(kernels.per_axis(step.argument(4, "dilation", 1), axes)) == {1} and not step.argument(5, "ceil_mode")
-    small = all(2 * pad < width <= 4 for width, _, pad in windows)
-    return windows if plain and small and len(step.reads[0].shape) == axes + 2 else None

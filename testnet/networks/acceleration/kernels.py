@@ -1,4 +1,4 @@
-"""CPU kernels that stand in for convolutions, linear layers and max pooling.
+"""CPU kernels that stand in for convolutions and linear layers.
 
 The oneDNN operators are private to PyTorch, so `available` looks for them first.
 """
@@ -175,26 +175,3 @@ def convolution_geometry(
             return None
         padding = [span // 2 for span in spans]
     return Geometry(per_axis(0 if padding == "valid" else padding, axes), per_axis(stride, axes), dilation, groups)
-
-
-def max_pool(x: Tensor, windows: Sequence[tuple[int, int, int]]) -> Tensor:
-    """Max pooling as maxima of strided views, an axis at a time. PyTorch's own also works out indices.
-
-    `windows` has the size, stride and padding for each axis after the channels.
-    """
-    for axis, (size, stride, padding) in enumerate(windows, start=2):
-        length, before = x.shape[axis], (slice(None),) * axis
-        count = (length + 2 * padding - size) // stride + 1
-        whole, partial = [], []
-        for offset in range(-padding, size - padding):
-            first, last = max(0, -(offset // stride)), min(count, (length - 1 - offset) // stride + 1)
-            view = x[(*before, slice(offset + first * stride, offset + (last - 1) * stride + 1, stride))]
-            if (first, last) == (0, count):
-                whole.append(view)
-            elif first < last:
-                partial.append((slice(first, last), view))
-        x = torch.maximum(whole[0], whole[-1])
-        for span, view in [*((slice(None), view) for view in whole[1:-1]), *partial]:
-            part = x[(*before, span)]
-            torch.maximum(part, view, out=part)
-    return x
