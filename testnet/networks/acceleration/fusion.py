@@ -1,7 +1,7 @@
 """Rewrite a tape's steps into fewer and faster ones that compute the same."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any
 
 import torch
@@ -10,6 +10,7 @@ from torch import Tensor
 from testnet.networks.acceleration import composites, cudnn, kernels
 from testnet.networks.acceleration.kernels import IDENTITY, Activation
 from testnet.networks.acceleration.pooling import max_pool, pooling_windows
+from testnet.networks.acceleration.tiling import TiledConvolution, Tiling, best_tiling
 from testnet.networks.acceleration.uses import Uses
 from testnet.networks.tape import MAYBE_VIEWS, Step, Tape, Value, are_constant, as_linear, constant_of, leaves, replaced
 
@@ -39,7 +40,8 @@ class _Layer:
     weight: Tensor
     bias: Tensor | None
     residual: Value | None = None
-    activation: Activation = field(default=IDENTITY)
+    activation: Activation = IDENTITY
+    tilings: list[Tiling] | None = None
 
     @property
     def result(self) -> Value:
@@ -107,7 +109,7 @@ class _Fusion:
                 rewritten.append(composite or _order_free(step, self._on_cpu))
             elif step is layers[step].steps[-1]:
                 kernel = self._kernel(layers[step])
-                if self._on_cpu and layers[step].activation.hides_nan:
+                if self._on_cpu and (layers[step].activation.hides_nan or layers[step].tilings):
                     rewritten.extend(_guards(kernel, finite))
                 rewritten.append(kernel)
             else:
@@ -131,9 +133,10 @@ class _Fusion:
             fits = len(weight.shape) == 2 and len(x.shape) > 1 and (bias is None or bias.shape == weight.shape[:1])
             if not fits or x.shape.numel() * weight.shape[0] < kernels.SMALLEST_PRODUCT:
                 return None
-        elif len(x.shape) != len(weight.shape) or _geometry(step) is None:
+        elif len(x.shape) != len(weight.shape) or kernels.geometry_of(step) is None:
             return None
         layer = _Layer([step], weight.constant, constant_of(bias))
+        layer.tilings = best_tiling(step) if self._on_cpu else None
         for absorb in (self._absorb_norm, self._absorb_sum, self._absorb_activation):
             (follower, *others) = self._uses.readers[layer.result] or [None]
             if follower and not others and follower not in taken and self._can_wait(layer, follower):
@@ -181,8 +184,8 @@ class _Fusion:
         activation, rows = _activation(step), layer.result.shape[:-1].numel()
         if layer.steps[0].name == "linear" and not kernels.linear_takes_activation(layer.weight, rows):
             return
-        # After a sum, and on a GPU, the operator has only ReLU.
-        if activation and (activation.name == "relu" or (self._on_cpu and layer.residual is None)):
+        # After a sum, in tiles and on a GPU, the operator has only ReLU.
+        if activation and (activation.name == "relu" or (self._on_cpu and not (layer.residual or layer.tilings))):
             layer.activation = activation
             layer.steps.append(step)
 
@@ -192,10 +195,13 @@ class _Fusion:
         kernel: Any
         if first.name == "linear":
             kernel = kernels.linear(layer.weight, layer.bias, x.shape[:-1].numel(), layer.activation)
+        elif layer.tilings:
+            shape, padding = layer.result.shape, kernels.geometry_of(first).padding
+            kernel = TiledConvolution(layer.weight, layer.bias, shape, padding, layer.activation, layer.tilings)
         else:
             kind, dtype = kernels.Convolution if self._on_cpu else cudnn.Convolution, first.results[0].dtype
             weight, bias = layer.weight.to(dtype), None if layer.bias is None else layer.bias.to(dtype)
-            kernel = kernels.for_any_axes(kind, weight, bias, x.shape, _geometry(first), layer.activation)
+            kernel = kernels.for_any_axes(kind, weight, bias, x.shape, kernels.geometry_of(first), layer.activation)
         if residual is None:
             return Step(kernel, "fused", (x,), {}, [layer.result])
         ours = residual.root in self._uses.made_at and residual.root is not x.root
@@ -203,13 +209,8 @@ class _Fusion:
         return Step(kernel, "fused", (x, residual, overwrite), {}, [layer.result])
 
 
-def _geometry(step: Step) -> Any:
-    options = {name: value for name, value in step.kwargs.items() if name != "bias"}
-    return kernels.convolution_geometry(step.args[1].shape, *step.args[3:], **options)
-
-
 def _guards(kernel: Step, finite: set[Value]) -> Iterator[Step]:
-    """Steps that refuse a batch whose NaN this kernel would hide."""
+    """Steps that refuse a batch whose NaN this kernel would hide or spread."""
     for value in kernel.reads:
         if value not in finite:
             finite.add(value)

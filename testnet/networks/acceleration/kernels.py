@@ -11,6 +11,8 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
+from testnet.networks.tape import Step
+
 _ONEDNN: Any = torch.ops.mkldnn
 _OPERATORS = (
     "_convolution_pointwise",
@@ -175,3 +177,8 @@ def convolution_geometry(
             return None
         padding = [span // 2 for span in spans]
     return Geometry(per_axis(0 if padding == "valid" else padding, axes), per_axis(stride, axes), dilation, groups)
+
+
+def geometry_of(step: Step) -> Any:
+    options = {name: value for name, value in step.kwargs.items() if name not in ("input", "weight", "bias")}
+    return convolution_geometry(step.reads[1].shape, *step.args[3:], **options)

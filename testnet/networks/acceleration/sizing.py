@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import torch
 
+from testnet.networks.acceleration.tiling import best_tiling
 from testnet.networks.tape import RECURRENT, Step, Tape, as_linear
 
 CACHE_BYTES = 2 << 20
@@ -30,6 +31,7 @@ class Cost:
     multiplications: int
     """Those of convolutions, linear and recurrent layers."""
     weights: int
+    """Those that tiles enlarge count twice."""
     layers: int
     is_recurrent: bool
     has_lstm: bool
@@ -43,6 +45,7 @@ class Cost:
             if tape.obstacle or not varying.isdisjoint(step.reads):
                 varying.update(step.results)
         layers = [step for step in map(as_linear, tape.steps) if _is_layer(step)]
+        tiled = [step for step in layers if tape.device.type == "cpu" and best_tiling(step, calls=8)]
         recurrent = [step for step in tape.steps if step.name in RECURRENT]
         # A recurrent layer uses each of its matrices once for each step.
         matrices = [sum(each.shape.numel() for each in step.reads if each.constant is not None) for step in recurrent]
@@ -52,7 +55,7 @@ class Cost:
             largest_bytes=max(1, *(value.nbytes for value in (*varying, *tape.outputs.values()))),
             output_bytes=sum(value.nbytes for value in tape.outputs.values()),
             multiplications=others + stepwise,
-            weights=sum(step.reads[1].shape.numel() for step in layers) + sum(matrices),
+            weights=sum(step.reads[1].shape.numel() for step in layers + tiled) + sum(matrices),
             layers=len(layers) + len(recurrent),
             is_recurrent=stepwise > others,
             has_lstm=tape.uses("lstm"),

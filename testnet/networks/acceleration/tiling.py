@@ -1,0 +1,124 @@
+"""Wide convolutions with fewer multiplications: Winograd's way for short kernels, and Fourier's for long ones.
+
+Both cut the input into overlapping tiles, and give a tile's outputs as A (G weight × B tile), where × is elementwise.
+It is for CPUs with AVX2 alone, on which the transforms, by torch's product, are as quick as oneDNN's kernels.
+"""
+
+import math
+from collections.abc import Sequence
+from functools import cache, reduce
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from testnet.networks.acceleration import kernels
+from testnet.networks.acceleration.kernels import Activation, Geometry
+from testnet.networks.tape import Step
+
+_POINTS = (0, 1, -1, 0.5, -2)
+"""Those that round least. With more of them, float32 would lose a digit."""
+_TILE_SIZES = (4, 6, 16, 24, 32, 48, 64, 128)
+# In multiplications, as measured with AVX2: moving an element into or out of a tile, and fetching a weight.
+_COPY, _FETCH = 60, 25
+_WORTHWHILE = 0.85
+_MOST_WEIGHTS = 1 << 24
+
+
+class Tiling(NamedTuple):
+    """A, G and B, along one axis."""
+
+    to_outputs: Tensor
+    of_weights: Tensor
+    of_inputs: Tensor
+
+
+@cache
+def _along(size: int, width: int) -> Tiling:
+    """For tiles of this size, and a kernel of this width."""
+    outputs = size - width + 1
+    if size <= len(_POINTS) + 1:  # polynomials, evaluated at the points and at infinity
+        a, g, b = (np.vstack([np.vander(_POINTS[: size - 1], n, True), np.eye(n)[-1]]) for n in (outputs, width, size))
+        b = np.linalg.inv(b).T
+    else:  # each complex product as three real ones
+        angles = 2 * np.pi / size * np.outer(np.arange(size // 2 + 1), np.arange(size))
+        ends, cos, sin = np.cos(angles[[0, -1]]), np.cos(angles[1:-1]), np.sin(angles[1:-1])
+        a = np.vstack([ends / 2, cos - sin, -sin, -cos])[:, :outputs] * 2 / size
+        g, b = np.vstack([ends, cos, sin - cos, cos + sin])[:, :width], np.vstack([ends, cos - sin, cos, -sin])
+    return Tiling(*(torch.from_numpy(each.copy()) for each in (a.T, g, b)))
+
+
+def best_tiling(step: Step, calls: int = 1) -> list[Tiling] | None:
+    """For each axis of a convolution; None if the plain one is about as quick. `calls` are taken as one."""
+    if kernels.has_quick_linear() or step.name == "linear" or not (geometry := kernels.geometry_of(step)):
+        return None
+    (outputs, inputs, *widths), result = step.reads[1].shape, step.results[0].shape
+    if {*geometry.stride, *geometry.dilation, geometry.groups} != {1} or len(result) != len(widths) + 2:
+        return None
+
+    def cost(tilings: list[Tiling]) -> float:
+        tiles = result[0] * math.prod(_counts(tilings, result[2:]))
+        kept, products, taken = (math.prod(each) for each in zip(*map(_sizes, tilings), strict=True))
+        if products * inputs * outputs > _MOST_WEIGHTS:
+            return math.inf
+        transforms = (taken * inputs + kept * outputs) * (products + _COPY)
+        return tiles * transforms + (tiles + _FETCH / calls) * products * inputs * outputs
+
+    choices = [
+        [_along(size if width > 1 else 1, width) for width in widths] for size in _TILE_SIZES if 1 < max(widths) < size
+    ]
+    best = min(choices, key=cost, default=None)
+    return best if best and cost(best) < _WORTHWHILE * math.prod(result) * inputs * math.prod(widths) else None
+
+
+def _sizes(tiling: Tiling) -> tuple[int, int, int]:
+    """A tile's outputs, products and inputs."""
+    return len(tiling.to_outputs), len(tiling.of_inputs), tiling.of_inputs.shape[1]
+
+
+def _counts(tilings: Sequence[Tiling], extents: Sequence[int]) -> list[int]:
+    return [-(-extent // len(each.to_outputs)) for each, extent in zip(tilings, extents, strict=True)]
+
+
+class TiledConvolution:
+    """activation(conv(x) + residual), of which it has ReLU. An input that is not finite would spoil its whole tile."""
+
+    def __init__(
+        self,
+        weight: Tensor,
+        bias: Tensor | None,
+        result: Sequence[int],
+        padding: Sequence[int],
+        activation: Activation,
+        tilings: Sequence[Tiling],
+    ) -> None:
+        a, g, b = (reduce(torch.kron, each) for each in zip(*tilings, strict=True))
+        self._tilings, self._counts, self._result = tilings, _counts(tilings, result[2:]), result
+        self._rectifies, tiles = activation.name == "relu", result[0] * math.prod(self._counts)
+        self._to_outputs, self._of_inputs = (each.float().expand(tiles, -1, -1) for each in (a, b))
+        self._padding = [0, 0]
+        for tiling, count, extent, own in [*zip(tilings, self._counts, result[2:], padding, strict=True)][::-1]:
+            self._padding += [own, own + count * len(tiling.to_outputs) - extent]
+        # All the products are one convolution of size 1, with a group for each.
+        weight = (g.float() @ weight.detach().flatten(2).flatten(0, 1).T).view(-1, weight.shape[1], 1, 1)
+        if bias is not None:
+            bias = torch.outer(a.pinverse().sum(1), bias.detach().double()).float().flatten()
+        shape = (1, len(b) * weight.shape[1], tiles, 1)
+        self._multiply = kernels.Convolution(weight, bias, shape, Geometry([0, 0], [1, 1], [1, 1], len(b)))
+
+    def __call__(self, x: Tensor, residual: Tensor | None = None, overwrite: bool = False) -> Tensor:
+        (tiles, products, taken), axes = self._of_inputs.shape, range(1, x.ndim - 1)
+        x = torch.nn.functional.pad(x.movedim(1, -1), self._padding)
+        for axis, (kept, _, size) in zip(axes, map(_sizes, self._tilings), strict=True):
+            x = x.unfold(axis, size, kept)
+        x = torch.bmm(self._of_inputs, x.movedim(len(axes) + 1, -1).reshape(tiles, taken, -1))
+        y = self._multiply(x.view(1, tiles, 1, -1).movedim(-1, 1)).movedim(1, -1).reshape(tiles, products, -1)
+        count, channels, *extents = self._result
+        kept_sizes = [len(each.to_outputs) for each in self._tilings]
+        y = torch.bmm(self._to_outputs, y).view(count, *self._counts, *kept_sizes, channels)
+        for axis, extent in zip(axes, extents, strict=True):
+            y = y.movedim(len(axes) + 1, axis + 1).flatten(axis, axis + 1).narrow(axis, 0, extent)
+        y = y.contiguous().movedim(-1, 1)
+        y = y if residual is None else y.add_(residual)
+        return y.relu_() if self._rectifies else y

@@ -1,0 +1,83 @@
+"""Convolutions by tiles give torch's own outputs."""
+
+import pytest
+import torch
+from torch import nn
+
+from testnet import minibatchpredict
+from testnet.networks.acceleration import kernels, replay, tiling
+from tests.helpers import Lambda, eager
+
+pytestmark = [
+    pytest.mark.usefixtures("always_tuned"),
+    pytest.mark.skipif(not kernels.available(), reason="this build of torch has no oneDNN"),
+]
+
+
+@pytest.fixture
+def tiled(monkeypatch, plans):
+    """A function that checks a network's outputs, and counts the layers that ran by tiles."""
+    found, fuse = [], replay.fuse
+    monkeypatch.setattr(kernels, "has_quick_linear", lambda: False)
+    monkeypatch.setattr(replay, "fuse", lambda tape: found.extend(fuse(tape)) or found)
+
+    def check(net, x):
+        outputs = minibatchpredict(net, x, mini_batch_size=4)
+        torch.testing.assert_close(outputs, eager(net, x), rtol=1e-5, atol=3e-5, equal_nan=True)
+        assert plans().tuning.acceleration == "replay", plans()
+        return sum(isinstance(step.function, tiling.TiledConvolution) for step in found)
+
+    return check
+
+
+@pytest.fixture
+def at_any_cost(monkeypatch):
+    monkeypatch.setattr(tiling, "_WORTHWHILE", 1e9)
+
+
+@pytest.mark.parametrize(
+    ("kernel", "padding", "shape", "size"),
+    [
+        *[((7,), 3, (150,), size) for size in tiling._TILE_SIZES[2:]],
+        ((2,), 0, (9,), 4),
+        ((5,), 9, (3,), 6),
+        ((39,), "same", (50,), 64),
+        ((3, 3), 1, (7, 10), 4),
+        ((3, 3), (0, 2), (8, 5), 6),
+        ((3, 3), 1, (1, 1), 6),
+        ((1, 7), (1, 3), (3, 17), 16),
+        ((5, 2), "valid", (9, 9), 6),
+        ((3, 1, 3), 1, (5, 4, 7), 6),
+    ],
+)
+@pytest.mark.parametrize("bias", [False, True])
+def test_every_shape_of_tile(kernel, padding, shape, size, bias, tiled, at_any_cost, monkeypatch):
+    monkeypatch.setattr(tiling, "_TILE_SIZES", [size])
+    layer = getattr(nn, f"Conv{len(kernel)}d")(3, 5, kernel, padding=padding, bias=bias)
+    assert tiled(layer, torch.randn(19, 3, *shape)) == 1
+
+
+@pytest.mark.parametrize("options", [{"stride": 2}, {"dilation": 2}, {"groups": 2}, {"kernel_size": 1}])
+def test_what_tiles_do_not_cover(options, tiled, at_any_cost):
+    assert tiled(nn.Conv2d(4, 4, **{"kernel_size": 3} | options), torch.randn(19, 4, 9, 9)) == 0
+
+
+@pytest.mark.parametrize("activation", [nn.ReLU(), nn.GELU(), nn.SiLU(inplace=True)])
+def test_with_norms_sums_and_activations(activation, tiled, at_any_cost):
+    norm = nn.BatchNorm2d(4)
+    norm(3 + torch.randn(9, 4, 2, 2))
+    layers = {"a": nn.Conv2d(4, 4, 3, padding=1), "b": nn.Conv2d(4, 4, 3, padding=1), "norm": norm, "f": activation}
+    net = Lambda(lambda s, x: s.f(s.norm(s.b(s.f(s.a(x)))) + x).view(len(x), -1) + x.flatten(1), **layers)
+    assert tiled(net, torch.randn(19, 4, 6, 7)) == 2
+
+
+@pytest.mark.parametrize("value", [torch.nan, torch.inf])
+def test_what_is_not_finite_spreads_no_further_than_in_torch(value, tiled, at_any_cost):
+    x = torch.randn(19, 2, 60)
+    x[13, 0, 30] = value
+    assert tiled(nn.Conv1d(2, 3, 7), x) == 1
+
+
+def test_only_wide_layers_repay_it(tiled):
+    net = nn.Sequential(nn.Conv1d(8, 128, 7), nn.Conv1d(128, 128, 7), nn.Conv1d(128, 4, 3))
+    assert tiled(net, torch.randn(19, 8, 500)) == 1
