@@ -8,7 +8,9 @@ from functools import partial
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 
+from benchmarks.features import SIZES
 from benchmarks.harness import interleaved
 from testnet import Evaluation
 
@@ -21,10 +23,41 @@ def net():
     torch.manual_seed(0)
     return nn.Sequential(nn.Linear(32, 128), nn.ReLU(), nn.Linear(128, 128), nn.ReLU(), nn.Linear(128, 10))
 
-def data():
-    return torch.randn(200_000, 32), torch.arange(200_000) % 10
+def data(count=200_000):
+    return torch.randn(count, 32), torch.arange(count) % 10
 """
 METRICS = ["accuracy", "fscore", "auc", "crossentropy"]
+LOOP = """
+with torch.inference_mode():
+    net = mine.net().eval()
+    print(100 * (torch.cat([net(each) for each in x.split(4096)]).max(1).indices == t).float().mean())
+"""
+HITS = """import numpy as np
+new, old = ((each["y"].argmax(1) == each["t"]) for each in map(np.load, ["new.npz", "old.npz"]))
+"""
+SCRIPTS = {
+    "run mine:net mine:sized -m accuracy": "import mine, torch; x, t = mine.sized()" + LOOP,
+    "run mine:net test.csv -m accuracy": "import mine, pandas, torch; table = pandas.read_csv('test.csv')\n"
+    "t, x = torch.tensor(table.pop('label').to_numpy()), torch.from_numpy(table.to_numpy('f'))" + LOOP,
+    "gate new --baseline old --max-drop accuracy=50": HITS + "assert old.mean() - new.mean() <= 0.5",
+    "compare new old -m accuracy": HITS
+    + "from scipy.stats import binomtest; print(binomtest((new > old).sum(), (new != old).sum()))",
+    "report new -o report.html": """import numpy as np
+from scipy.special import softmax
+from sklearn import calibration, metrics
+y, t = np.load("new.npz").values()
+p, predicted = softmax(y, 1), y.argmax(1)
+print(metrics.classification_report(t, predicted))
+metrics.ConfusionMatrixDisplay.from_predictions(t, predicted).figure_.savefig("0.svg")
+calibration.CalibrationDisplay.from_predictions(t == predicted, p.max(1)).figure_.savefig("1.svg")
+for kind in (metrics.RocCurveDisplay, metrics.PrecisionRecallDisplay):
+    ax = None
+    for at in range(10):
+        ax = kind.from_predictions(t == at, p[:, at], ax=ax).ax_
+    ax.figure.savefig("2.svg")
+""",
+}
+"""The report's script draws four of its eight plots, and has no intervals."""
 
 
 def _process(*line, cwd=None, codes=(0,)):
@@ -82,4 +115,28 @@ def gate():
     return text, max(times.values()) <= imports + 1
 
 
-CHECKS = {"usage": usage, "run": run, "gate": gate}
+def _inputs(folder, count):
+    Path(folder, "mine.py").write_text(f"{FACTORIES}\ndef sized():\n    return data({count})\n")
+    labels, x = np.arange(count) % 10, np.random.default_rng(0).normal(size=(count, 32)).astype(np.float32)
+    pd.DataFrame(x).add_prefix("x").assign(label=labels).to_csv(Path(folder, "test.csv"), index=False)
+    for name, signal in (("old", 2.5), ("new", 2.3)):
+        Evaluation.from_scores(x[:, :10] + signal * np.eye(10, dtype="f")[labels], labels).save(Path(folder, name))
+        np.savez(Path(folder, name), y=x[:, :10] + signal * np.eye(10, dtype="f")[labels], t=labels)
+
+
+def commands():
+    """Each command on little data and on much, beside a script that does its work without testnet."""
+    lines = ["| command | small: testnet | × the script | large: testnet | × the script |", "|---|---|---|---|---|"]
+    cells = {line: [] for line in SCRIPTS}
+    for count in SIZES.values():
+        with tempfile.TemporaryDirectory() as folder:
+            _inputs(folder, count)
+            for line, script in SCRIPTS.items():
+                ours = partial(_process, SCRIPT, *line.split(), cwd=folder)
+                theirs = partial(_process, sys.executable, "-c", script, cwd=folder)
+                times = interleaved({"ours": ours, "theirs": theirs}, 0)
+                cells[line] += [f"{times['ours']:.2f} s", f"{times['theirs'] / times['ours']:.2f}"]
+    return "\n" + "\n".join([*lines, *(f"| `{line}` | {' | '.join(each)} |" for line, each in cells.items())]), True
+
+
+CHECKS = {"usage": usage, "run": run, "gate": gate, "commands": commands}

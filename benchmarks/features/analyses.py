@@ -1,4 +1,4 @@
-"""`minibatchpredict`, `evaluate`, each analysis, `compare` and `gate`, beside scikit-learn, SciPy, pandas and NumPy."""
+"""`minibatchpredict`, `evaluate`, each analysis, `compare`, `gate` and a fitted `fitcnet`, beside their peers."""
 
 from functools import partial
 
@@ -9,9 +9,11 @@ from scipy import signal, stats
 from scipy.special import expit
 from sklearn import metrics as sk
 from sklearn.calibration import calibration_curve
+from sklearn.datasets import make_classification
+from sklearn.neural_network import MLPClassifier
 
 from benchmarks import models, peers
-from testnet import Evaluation, Rule, compare, evaluate, gate, minibatchpredict
+from testnet import Evaluation, Rule, compare, evaluate, fitcnet, gate, minibatchpredict
 
 
 def fresh(*arguments, **options):
@@ -128,6 +130,23 @@ def regression(count):
     yield from _contests(fresh(y, t, task="forecasting"), {"NumPy and pandas": by_hand, "SciPy": by_scipy})
 
 
+def classifier(count):
+    """The peer gets our weights, so that both give the same scores."""
+    x, labels = make_classification(count, 20, n_informative=8, n_classes=4, random_state=0)
+    ours, theirs = (
+        fitcnet(x[:1000], labels[:1000]),
+        MLPClassifier((10,)).partial_fit(x[:9], labels[:9], classes=range(4)),
+    )
+    theirs.coefs_, theirs.intercepts_ = [each.T.copy() for each in ours.layer_weights], ours.layer_biases
+    weights = (ours.prior / np.bincount(labels))[labels]
+    yield "fitcnet's predict", lambda: ours.predict(x)[0], {"scikit-learn": partial(theirs.predict, x)}
+    yield (
+        "fitcnet's loss",
+        partial(ours.loss, x, labels),
+        {"scikit-learn": lambda: 1 - theirs.score(x, labels, sample_weight=weights)},
+    )
+
+
 def _contests(evaluation, libraries):
     for library, pairs in libraries.items():
         for name, (ours, theirs) in pairs.items():
@@ -135,5 +154,5 @@ def _contests(evaluation, libraries):
 
 
 def contests(count, folder):
-    for each in (passes, classification, regression):
+    for each in (passes, classification, regression, classifier):
         yield from each(count)

@@ -52,7 +52,8 @@ def _hits(sample: Sample, index: int) -> torch.Tensor | None:
     plain = isinstance(metric, AccuracyMetric) and metric.class_name is None and metric.average_type != "macro"
     if not (plain and isinstance(measured.statistic, ClassCounts) and has_plain_trials(sample.record)):
         return None
-    return (measured.values[0] == measured.values[1])[measured.observations.numpy().argsort(kind="stable")]
+    hits = measured.values[0] == measured.values[1]
+    return hits if measured.is_in_order else hits[measured.observations.argsort()]
 
 
 def _tests(ours: Sample, theirs: Sample, groups: NDArray[np.intp] | None, testing: Testing) -> list[Test] | None:
@@ -105,6 +106,8 @@ def is_alike(metric: object, candidate: Record, baseline: Record) -> bool:
 
 def _renumbered(sample: Sample, order: NDArray[np.intp]) -> Sample:
     """The baseline's sample, with the candidate's positions."""
+    if (order[1:] > order[:-1]).all():
+        return sample
     positions = in_order([(torch.from_numpy(order), torch.arange(len(order)))], len(order))
     return replace(
         sample,

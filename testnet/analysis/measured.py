@@ -37,6 +37,12 @@ class Measured:
         return Measured(self.statistic, values, take(self.observations), self.are_totals, *others)
 
     @property
+    def is_in_order(self) -> bool:
+        """Whether the rows are of one observation each, in data order."""
+        observations = self.observations.numpy()
+        return bool((observations[1:] > observations[:-1]).all())
+
+    @property
     def true_classes(self) -> Tensor | None:
         return self.values[0] if isinstance(self.statistic, ClassCounts) else self.classes
 

@@ -24,11 +24,15 @@ MOST_SLICES = 100_000
 def means(record: Record, measured: Measured) -> Values:
     """Of a `Sum` over each observation's cases; NaN where it has none."""
     with np.errstate(invalid="ignore"):
+        if record.is_single and not measured.are_totals:
+            return _placed((measured.values[0] / measured.values[1]).numpy(), measured, record.count)
         return mean_of(measured.totals(None, record.count))
 
 
 def _placed(values: Any, measured: Measured, count: int) -> Any:
     """From the order of the rows to that of the data. An observation without a row gets a missing value."""
+    if len(measured) == count and measured.is_in_order:
+        return values
     rows = np.full(count, -1)
     rows[measured.observations.numpy()] = np.arange(len(measured))
     return pd.api.extensions.take(values, rows, allow_fill=True)

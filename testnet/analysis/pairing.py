@@ -57,14 +57,16 @@ def pair(candidate: Record, baseline: Record) -> NDArray[np.intp]:
     order, key = _order(candidate, baseline)
     by_name = bool(candidate.reading.class_names and baseline.reading.class_names)
     exact = candidate.classifies and not candidate.is_single
+    rows = slice(None) if key == "position" else order
     changes = {
-        "targets": differ(candidate.fingerprints, baseline.fingerprints[order], candidate.classifies, by_name, exact)
-        | (candidate.sizes != baseline.sizes[order])
+        "targets": differ(candidate.fingerprints, baseline.fingerprints[rows], candidate.classifies, by_name, exact)
+        | (candidate.sizes != baseline.sizes[rows])
     }
-    ours, theirs = (
-        torch.ones(each.count).double() if each.weights is None else each.weights for each in (candidate, baseline)
-    )
-    changes["weights"] = ~torch.isclose(ours, theirs[order], rtol=1e-6, atol=0)
+    if candidate.weights is not None or baseline.weights is not None:
+        ours, theirs = (
+            torch.ones(each.count).double() if each.weights is None else each.weights for each in (candidate, baseline)
+        )
+        changes["weights"] = ~torch.isclose(ours, theirs[rows], rtol=1e-6, atol=0)
     groups, old_groups = candidate.description.groups, baseline.description.groups
     if groups is not None and old_groups is not None:
         changes["groups"] = torch.from_numpy(groups != pd.factorize(old_groups[order])[0])

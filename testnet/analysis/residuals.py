@@ -36,6 +36,11 @@ class Response:
     def mean(self, values: Values) -> float:
         return float(np.average(values, weights=self.weights))
 
+    def mean_product(self, first: Values, second: Values) -> np.float64:
+        if self.weights is not None:
+            return np.float64(self.mean(first * second))
+        return np.einsum("i,i", first, second) / len(first)  # BLAS's threads would fight torch's
+
     def located(self, rows: Any = slice(None)) -> dict[str, Any]:
         steps = {} if self.steps is None else {"step": self.steps[rows]}
         return steps | {"target": self.targets[rows], "prediction": self.outputs[rows], "error": self.errors[rows]}
@@ -44,7 +49,7 @@ class Response:
 def responses(record: Record, chosen: int | None, purpose: str) -> Iterator[Response]:
     """A complex response comes as its real and its imaginary part."""
     blocks = record.raw(purpose).blocks
-    owners = torch.cat([block.positions.repeat_interleave(block.outputs.shape[2]) for block in blocks]).numpy()
+    owners = torch.cat([block.positions[:, None].expand_as(block.outputs[:, 0]).flatten() for block in blocks]).numpy()
     steps = (
         None
         if record.is_single
@@ -90,7 +95,7 @@ def error_statistics(response: Response, target_range: float | None) -> pd.DataF
     mean = response.mean(sizes)
     # With equal weights this is the deviation with n − 1.
     bias = 1 - (1 / len(sizes) if weights is None else np.square(weights / weights.sum()).sum())
-    deviation = np.sqrt(np.float64(response.mean(np.square(sizes - mean))) / bias)
+    deviation = np.sqrt(response.mean_product(centred := sizes - mean, centred) / bias)
     span = target_range or float(np.ptp(response.targets))
     if not span:
         warn("Relative errors are undefined, so they are NaN: the targets do not vary. Pass target_range.")
@@ -130,12 +135,12 @@ def goodness_of_fit(response: Response) -> pd.DataFrame:
     """The line is that of the outputs on the targets."""
     target, output = response.mean(response.targets), response.mean(response.outputs)
     across, up = response.targets - target, response.outputs - output
-    variance, covariance, own = (np.float64(response.mean(each)) for each in (across * across, across * up, up * up))
+    variance, covariance, own = map(response.mean_product, (across, across, up), (across, up, up), strict=True)
     if not np.ptp(response.targets):
         warn("The goodness of fit is undefined, so it is NaN: the targets do not vary.")
         variance = np.float64(math.nan)
     fit = {
-        "rsquared": 1 - response.mean(np.square(response.errors)) / variance,
+        "rsquared": 1 - response.mean_product(response.errors, response.errors) / variance,
         "slope": covariance / variance,
         "intercept": output - target * covariance / variance,
         "squared_correlation": covariance**2 / (variance * own),
@@ -147,7 +152,7 @@ def outputs(response: Response, time: pd.Series[Any] | None) -> pd.DataFrame:
     index = pd.Index(response.observations, name="observation")
     if time is not None:
         index = pd.Index(time.take(response.observations), name="time" if time.name is None else time.name)
-    return pd.DataFrame(response.located(), index)
+    return pd.DataFrame(response.located(), index, copy=False)
 
 
 def error_autocorrelation(response: Response, groups: NDArray[np.intp] | None, most: int | None) -> pd.DataFrame:

@@ -42,8 +42,8 @@ class Sample:
     @cached_property
     def members(self) -> Tensor:
         """Its observations, in data order."""
-        observations = next(iter(self.measured.values())).observations
-        return observations if (observations[1:] > observations[:-1]).all() else observations.unique()
+        measured = next(iter(self.measured.values()))
+        return measured.observations if measured.is_in_order else measured.observations.unique()
 
     @cached_property
     def totals(self) -> dict[Statistic, Any]:

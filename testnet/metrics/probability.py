@@ -45,6 +45,8 @@ def _squared_distance(scores: Scores, activation: str, by_case: bool) -> Tensor:
 
 def margins(values: Tensor, truth: Tensor) -> Tensor:
     """The true class's score less the largest of the others."""
+    if values.shape[1] == 2:
+        return (values[:, 1] - values[:, 0]).mul_(2 * truth - 1).add_(0)  # the sum turns −0 into 0
     return pick(values, truth) - values.scatter(1, truth[:, None], -torch.inf).amax(1)
 
 

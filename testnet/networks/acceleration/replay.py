@@ -6,7 +6,12 @@ from torch import Tensor
 
 from testnet.core.batch import Key
 from testnet.networks.acceleration.fusion import NotReplayable, fuse
-from testnet.networks.tape import Tape, Value, leaves, replaced, under
+from testnet.networks.tape import Step, Tape, Value, leaves, replaced, under
+
+
+def _is_flat(step: Step) -> bool:
+    """Whether every tensor is an argument of its own, which spares a search in each call."""
+    return len(step.reads) == sum(type(each) is Value for each in step.args)
 
 
 class Replay:
@@ -20,12 +25,12 @@ class Replay:
         self._constants = {
             value: value.constant for step in steps for value in step.reads if value.constant is not None
         }
-        last_reader = {value: step for step in steps for value in (*step.results, *step.reads)}
+        last_reader: dict[Value, Step | None] = {
+            value: step for step in steps for value in (*step.results, *step.reads)
+        }
+        last_reader |= dict.fromkeys(tape.outputs.values())
         self._program = [
-            (
-                step,
-                {value for value in step.reads + step.results if last_reader[value] is step} - {*tape.outputs.values()},
-            )
+            (step, _is_flat(step), {value for value in step.reads + step.results if last_reader[value] is step})
             for step in steps
         ]
 
@@ -41,9 +46,12 @@ class Replay:
     def _run(self, inputs: Sequence[Tensor]) -> dict[Key, Tensor]:
         tensors = self._constants | dict(zip(self._inputs, inputs, strict=True))
         fetch = tensors.__getitem__
-        for step, finished in self._program:
-            args = [fetch(each) if type(each) is Value else replaced(each, Value, fetch) for each in step.args]
-            result = step.function(*args, **replaced(step.kwargs, Value, fetch))
+        for step, is_flat, finished in self._program:
+            if is_flat:
+                args, kwargs = [tensors[each] if type(each) is Value else each for each in step.args], step.kwargs
+            else:
+                args, kwargs = replaced((step.args, step.kwargs), Value, fetch)
+            result = step.function(*args, **kwargs)
             if result is None:
                 result = [fetch(value) for value in step.written]
             results = (result,) if isinstance(result, Tensor) else leaves(result, Tensor)
