@@ -403,3 +403,29 @@ def test_a_column_of_class_labels_keeps_its_names():
     data = datasets.Dataset.from_dict({"x": 5 * np.eye(2), "label": ["pos", "neg"]}).class_encode_column("label")
     for inputs in (data, data["x"], 5 * np.eye(2)):
         assert testnet(nn.Identity(), inputs, data["label"], "accuracy", class_names=["pos", "neg"]) == 100
+
+
+@pytest.mark.parametrize("form", ["dataset", "tuple of columns", "dict of columns"])
+def test_each_target_has_its_own_label_names(form):
+    features = {"x": datasets.List(datasets.Value("float32"))}
+    features |= {"pet": datasets.ClassLabel(names=["cat", "dog"]), "size": datasets.ClassLabel(names=["big", "small"])}
+    rows = {"x": [[0, 1], [1, 0], [1, 0], [1, 0]], "pet": [0, 1, 1, 1], "size": [0, 1, 1, 0]}
+    data = datasets.Dataset.from_dict(rows, datasets.Features(features))
+    names = {"pet": ["dog", "cat"], "size": ["small", "big"]}
+    net = Network(lambda x: (x, x), output_names=["pet", "size"], class_names=names)
+    arguments = {
+        "dataset": [data],
+        "tuple of columns": [data["x"], (data["pet"], data["size"])],
+        "dict of columns": [{"x": data["x"], "pet": data["pet"], "size": data["size"]}],
+    }
+    metrics = [AccuracyMetric(network_output=name) for name in names]
+    assert testnet(net, *arguments[form], metrics).tolist() == [100, 75]
+
+
+def test_a_stream_that_refills_one_list():
+    def items(row):
+        for at in range(9):
+            row[:] = [at % 2, 0.5]
+            yield row, 1 - at % 2
+
+    assert testnet(nn.Identity(), items([]), "accuracy") == 100

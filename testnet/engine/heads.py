@@ -109,8 +109,8 @@ class Head:
                 names and "True" not in map(name_key, names) and (self.channels == 1 or all(map(is_numeral, names)))
             )
             levels = None if unnamed else BOOLEANS
-        elif levels is None and labels and self.job.source.label_names:
-            return Classes.of_dataset(count, names, self.job.source.label_names, self.ignore)
+        elif levels is None and labels and self.target.label_names:
+            return Classes.of_dataset(count, names, self.target.label_names, self.ignore)
         elif levels is None and labels and names and self.job.network.labels_are_names:
             return Classes.of_numbers(count, names, self.ignore)
         return Classes.of(count, names, levels, self.ignore)

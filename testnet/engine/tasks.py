@@ -14,7 +14,7 @@ _ROUNDING = 1e-3
 
 
 def is_declared_classifier(head: Head) -> bool:
-    named = head.target.levels is not None or head.class_names or head.job.source.label_names
+    named = head.target.levels is not None or head.class_names or head.target.label_names
     return bool(head.alignment.indexed or named or head.target.dtype == torch.bool or head.declared_kind)
 
 

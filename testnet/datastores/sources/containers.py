@@ -223,7 +223,9 @@ def _names_columns(targets: Any) -> bool:
 
 def _named(source: Source, dataset: Any, needs: Needs) -> Source:
     try:
-        source.label_names = label_names(dataset, needs.target_keys or TARGET_KEYS)
+        for key, field in source.targets.items():
+            names = label_names(dataset, [key] if isinstance(key, str) else needs.target_keys or TARGET_KEYS)
+            source.targets[key] = replace(field, label_names=field.label_names or names)
     except TestnetError:
         source.close()
         raise

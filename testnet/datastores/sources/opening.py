@@ -8,20 +8,13 @@ import torch
 from testnet.core.errors import invalid
 from testnet.core.libraries import is_instance
 from testnet.datastores.sources.arrays import ArraySource
-from testnet.datastores.sources.given import feature_labels, is_column, members
+from testnet.datastores.sources.given import is_column, members
 from testnet.datastores.sources.items import array_parts
 from testnet.datastores.sources.needs import Needs
 from testnet.datastores.sources.source import Source
 
 
 def open_source(data: Any, targets: Any, needs: Needs) -> Source:
-    source = _open(data, targets, needs)
-    if is_column(targets) and (names := feature_labels(targets.features)):
-        source.label_names = tuple(names)
-    return source
-
-
-def _open(data: Any, targets: Any, needs: Needs) -> Source:
     if _is_arrays(data, targets):
         return ArraySource(array_parts(data, targets, needs), needs)
     from testnet.datastores.sources.containers import open_container  # a call on arrays loads none of it

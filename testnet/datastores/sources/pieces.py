@@ -113,7 +113,7 @@ def own_copy(item: Any) -> Any:
         return {key: own_copy(value) for key, value in item.items()}
     if is_record(item):
         return list(map(own_copy, item)) if isinstance(item, list) else tuple(map(own_copy, item))
-    if isinstance(item, list) or is_instance(item, "PIL.Image", "Image"):
+    if is_instance(item, "PIL.Image", "Image"):
         return item
     return item.clone() if hasattr(item, "clone") else copy.copy(item)
 

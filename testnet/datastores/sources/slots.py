@@ -8,7 +8,7 @@ from typing import Any
 from testnet.core.batch import Key
 from testnet.core.errors import TestnetError, invalid
 from testnet.core.libraries import is_instance
-from testnet.datastores.sources.given import Given, read_given
+from testnet.datastores.sources.given import Given, feature_labels, is_column, read_given
 from testnet.datastores.sources.needs import Needs
 from testnet.datastores.sources.source import Field
 from testnet.formats import layouts
@@ -128,6 +128,8 @@ class Slots:
 
 
 def with_names(field: Field, value: Any) -> Field:
+    if is_column(value) and (names := feature_labels(value.features)):
+        return replace(field, label_names=tuple(names))
     if is_instance(value, "pandas", "DataFrame"):
         return replace(field, names=tuple(value.columns))
     named = is_instance(value, "pandas", "Series") and value.name is not None

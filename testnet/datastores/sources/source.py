@@ -28,6 +28,8 @@ class Field:
     levels: Levels | None = None
     names: tuple[Hashable, ...] | None = None
     """Of the table's columns that it came from."""
+    label_names: tuple[Hashable, ...] | None = None
+    """A dataset's own names for its integer labels."""
 
     @property
     def format(self) -> str:
@@ -46,8 +48,6 @@ class Source(ABC):
     """Of what could differ between ranks that were given different data."""
     resizable = True
     """False if its batches are to reach the network as they are."""
-    label_names: tuple[Hashable, ...] | None = None
-    """A dataset's own names for its integer labels."""
     locate: Callable[[int], str] | None = None
     """The file, and the line, that an observation came from."""
     has_files = False
