@@ -4,7 +4,7 @@ import pytest
 import torch
 from torch import nn
 
-from testnet import minibatchpredict
+from testnet import minibatchpredict, testnet
 from testnet.networks.acceleration import kernels, replay, tiling
 from tests.helpers import Lambda, eager
 
@@ -22,12 +22,16 @@ def tiled(monkeypatch, plans):
     monkeypatch.setattr(replay, "fuse", lambda tape: found.extend(fuse(tape)) or found)
 
     def check(net, x):
-        outputs = minibatchpredict(net, x, mini_batch_size=4)
-        torch.testing.assert_close(outputs, eager(net, x), rtol=1e-5, atol=3e-5, equal_nan=True)
+        expected, outputs = eager(net, x), minibatchpredict(net, x, mini_batch_size=4)
+        torch.testing.assert_close(outputs, expected, rtol=1e-5, atol=3e-5, equal_nan=True)
         assert plans().tuning.acceleration == "replay", plans()
         return sum(isinstance(step.function, tiling.TiledConvolution) for step in found)
 
     return check
+
+
+def summed(*layers):
+    return nn.Sequential(*layers, nn.Flatten(), nn.LazyLinear(40))
 
 
 @pytest.fixture
@@ -54,12 +58,12 @@ def at_any_cost(monkeypatch):
 def test_every_shape_of_tile(kernel, padding, shape, size, bias, tiled, at_any_cost, monkeypatch):
     monkeypatch.setattr(tiling, "_TILE_SIZES", [size])
     layer = getattr(nn, f"Conv{len(kernel)}d")(3, 5, kernel, padding=padding, bias=bias)
-    assert tiled(layer, torch.randn(19, 3, *shape)) == 1
+    assert tiled(summed(layer), torch.randn(19, 3, *shape)) == 1
 
 
 @pytest.mark.parametrize("options", [{"stride": 2}, {"dilation": 2}, {"groups": 2}, {"kernel_size": 1}])
 def test_what_tiles_do_not_cover(options, tiled, at_any_cost):
-    assert tiled(nn.Conv2d(4, 4, **{"kernel_size": 3} | options), torch.randn(19, 4, 9, 9)) == 0
+    assert tiled(summed(nn.Conv2d(4, 4, **{"kernel_size": 3} | options)), torch.randn(19, 4, 9, 9)) == 0
 
 
 @pytest.mark.parametrize("activation", [nn.ReLU(), nn.GELU(), nn.SiLU(inplace=True)])
@@ -67,17 +71,44 @@ def test_with_norms_sums_and_activations(activation, tiled, at_any_cost):
     norm = nn.BatchNorm2d(4)
     norm(3 + torch.randn(9, 4, 2, 2))
     layers = {"a": nn.Conv2d(4, 4, 3, padding=1), "b": nn.Conv2d(4, 4, 3, padding=1), "norm": norm, "f": activation}
-    net = Lambda(lambda s, x: s.f(s.norm(s.b(s.f(s.a(x)))) + x).view(len(x), -1) + x.flatten(1), **layers)
-    assert tiled(net, torch.randn(19, 4, 6, 7)) == 2
+    net = Lambda(lambda s, x: s.f(s.norm(s.b(s.f(s.a(x)))) + x), **layers)
+    assert tiled(summed(net), torch.randn(19, 4, 6, 7)) == 2
 
 
 @pytest.mark.parametrize("value", [torch.nan, torch.inf])
 def test_what_is_not_finite_spreads_no_further_than_in_torch(value, tiled, at_any_cost):
     x = torch.randn(19, 2, 60)
     x[13, 0, 30] = value
-    assert tiled(nn.Conv1d(2, 3, 7), x) == 1
+    assert tiled(nn.Sequential(nn.Conv1d(2, 3, 7), nn.ReLU(), nn.AdaptiveAvgPool1d(1)), x) == 1
 
 
 def test_only_wide_layers_repay_it(tiled):
-    net = nn.Sequential(nn.Conv1d(8, 128, 7), nn.Conv1d(128, 128, 7), nn.Conv1d(128, 4, 3))
+    net = summed(nn.Conv1d(8, 128, 7), nn.Conv1d(128, 128, 7), nn.Conv1d(128, 4, 3))
     assert tiled(net, torch.randn(19, 8, 500)) == 1
+
+
+ENDINGS = {
+    "each step": (lambda y: y, 0),
+    "the last step": (lambda y: y[..., -1], 0),
+    "a mean of the channels": (lambda y: y.mean(1), 0),
+    "a masked mean": (lambda y: (y * (torch.arange(y.shape[2]) < 20)).mean(2), 0),
+    "a bounded mean": (lambda y: y.tanh().mean(2), 0),
+    "a maximum": (lambda y: nn.functional.max_pool1d(y, y.shape[2]).mean(2), 0),
+    "a mean beside a step": (lambda y: y.mean(2) + y[..., 0], 0),
+    "a mean": (lambda y: nn.functional.max_pool1d(y, 2).mean(2), 1),
+}
+
+
+@pytest.mark.parametrize("ending", ENDINGS)
+def test_a_sentinel_spoils_no_output_that_torch_keeps_from_it(ending, tiled, at_any_cost):
+    (end, count), x = ENDINGS[ending], torch.randn(19, 1, 60)
+    x[9:, :, 30] = 1e9
+    net = Lambda(lambda s, x: end(s.layer(x).relu()), layer=nn.Conv1d(1, 9, 7))
+    assert tiled(net, x) == count
+
+
+def test_the_same_pattern_at_two_places_ties(tiled, at_any_cost):
+    net, labels = summed(nn.Conv1d(1, 9, 15), nn.ReLU(), nn.AdaptiveMaxPool1d(1)), torch.arange(40) % 2
+    x = torch.eye(200)[50 + 71 * labels, None]
+    assert tiled(net, x) == 0
+    assert testnet(net, x, labels, "auc", mini_batch_size=4) == 0.5

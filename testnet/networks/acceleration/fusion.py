@@ -10,7 +10,7 @@ from torch import Tensor
 from testnet.networks.acceleration import composites, cudnn, kernels
 from testnet.networks.acceleration.kernels import IDENTITY, Activation
 from testnet.networks.acceleration.pooling import max_pool, pooling_windows
-from testnet.networks.acceleration.tiling import TiledConvolution, Tiling, best_tiling
+from testnet.networks.acceleration.tiling import TiledConvolution, Tiling, choose_tilings
 from testnet.networks.acceleration.uses import Uses
 from testnet.networks.tape import MAYBE_VIEWS, Step, Tape, Value, are_constant, as_linear, constant_of, leaves, replaced
 
@@ -90,6 +90,7 @@ class _Fusion:
     def __init__(self, tape: Tape, steps: list[Step]) -> None:
         self._tape, self._steps, self._uses = tape, steps, Uses(tape, steps)
         self._on_cpu = tape.device.type == "cpu"
+        self._tilings = choose_tilings(tape, steps)
 
     def rewrite(self) -> list[Step]:
         layers: dict[Step, _Layer] = {}
@@ -135,8 +136,7 @@ class _Fusion:
                 return None
         elif len(x.shape) != len(weight.shape) or kernels.geometry_of(step) is None:
             return None
-        layer = _Layer([step], weight.constant, constant_of(bias))
-        layer.tilings = best_tiling(step) if self._on_cpu else None
+        layer = _Layer([step], weight.constant, constant_of(bias), tilings=self._tilings.get(step))
         for absorb in (self._absorb_norm, self._absorb_sum, self._absorb_activation):
             (follower, *others) = self._uses.readers[layer.result] or [None]
             if follower and not others and follower not in taken and self._can_wait(layer, follower):

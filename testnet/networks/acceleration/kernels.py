@@ -180,5 +180,5 @@ def convolution_geometry(
 
 
 def geometry_of(step: Step) -> Any:
-    options = {name: value for name, value in step.kwargs.items() if name not in ("input", "weight", "bias")}
+    options = {name: value for name, value in step.kwargs.items() if name != "bias"}
     return convolution_geometry(step.reads[1].shape, *step.args[3:], **options)

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import torch
 
-from testnet.networks.acceleration.tiling import best_tiling
+from testnet.networks.acceleration.tiling import choose_tilings
 from testnet.networks.tape import RECURRENT, Step, Tape, as_linear
 
 CACHE_BYTES = 2 << 20
@@ -45,7 +45,7 @@ class Cost:
             if tape.obstacle or not varying.isdisjoint(step.reads):
                 varying.update(step.results)
         layers = [step for step in map(as_linear, tape.steps) if _is_layer(step)]
-        tiled = [step for step in layers if tape.device.type == "cpu" and best_tiling(step, calls=8)]
+        tiled = list(choose_tilings(tape, tape.steps, calls=8))
         recurrent = [step for step in tape.steps if step.name in RECURRENT]
         # A recurrent layer uses each of its matrices once for each step.
         matrices = [sum(each.shape.numel() for each in step.reads if each.constant is not None) for step in recurrent]

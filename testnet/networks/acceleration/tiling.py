@@ -14,8 +14,10 @@ import torch
 from torch import Tensor
 
 from testnet.networks.acceleration import kernels
+from testnet.networks.acceleration.averaging import averaged
 from testnet.networks.acceleration.kernels import Activation, Geometry
-from testnet.networks.tape import Step
+from testnet.networks.acceleration.uses import Uses
+from testnet.networks.tape import Step, Tape
 
 _POINTS = (0, 1, -1, 0.5, -2)
 """Those that round least. With more of them, float32 would lose a digit."""
@@ -49,9 +51,18 @@ def _along(size: int, width: int) -> Tiling:
     return Tiling(*(torch.from_numpy(each.copy()) for each in (a.T, g, b)))
 
 
-def best_tiling(step: Step, calls: int = 1) -> list[Tiling] | None:
-    """For each axis of a convolution; None if the plain one is about as quick. `calls` are taken as one."""
-    if kernels.has_quick_linear() or step.name == "linear" or not (geometry := kernels.geometry_of(step)):
+def choose_tilings(tape: Tape, steps: list[Step], calls: int = 1) -> dict[Step, list[Tiling]]:
+    """Of the convolutions that gain by tiles, and may have them: one for each axis. `calls` are taken as one."""
+    if tape.device.type != "cpu" or kernels.has_quick_linear():
+        return {}
+    convolutions = (step for step in steps if step.name in ("conv1d", "conv2d", "conv3d"))
+    best = {step: tilings for step in convolutions if (tilings := _quickest(step, calls))}
+    allowed = averaged(Uses(tape, steps)) if best else ()
+    return {step: tilings for step, tilings in best.items() if step.results[0] in allowed}
+
+
+def _quickest(step: Step, calls: int) -> list[Tiling] | None:
+    if len(step.args) < 2 or not (geometry := kernels.geometry_of(step)):
         return None
     (outputs, inputs, *widths), result = step.reads[1].shape, step.results[0].shape
     if {*geometry.stride, *geometry.dilation, geometry.groups} != {1} or len(result) != len(widths) + 2:

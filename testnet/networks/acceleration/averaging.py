@@ -1,0 +1,39 @@
+"""Find the values of a tape that reach the outputs only through a sum over all their positions.
+
+Tiles round each position in its own way, and in proportion to the tile's largest input. So equal pixels would no longer
+tie, and a sentinel at a masked step would spoil its neighbours. Neither shows behind such a sum.
+"""
+
+from testnet.networks.acceleration.pooling import pooling_windows
+from testnet.networks.acceleration.uses import Uses
+from testnet.networks.tape import MAYBE_VIEWS, Step, Value
+
+# These neither bound a large value nor leave part of the positions out.
+_PASSING = frozenset(
+    """add iadd batch_norm cat conv1d conv2d conv3d gelu leaky_relu relu silu
+    adaptive_avg_pool1d adaptive_avg_pool2d adaptive_avg_pool3d avg_pool1d avg_pool2d avg_pool3d""".split()  # noqa: SIM905
+)
+
+
+def averaged(uses: Uses) -> set[Value]:
+    found = set[Value]()
+    for step in reversed(uses.steps):
+        for value in step.results:
+            readers = uses.readers[value]
+            if all(each and (_sums(each, uses) or (_passes(each) and each.results[0] in found)) for each in readers):
+                found.add(value)
+    return found
+
+
+def _sums(step: Step, uses: Uses) -> bool:
+    source, result = step.reads[0].shape, step.results[0].shape
+    if step.name == "mean" or "avg_pool" in step.name:
+        return result[:2] == source[:2] and result.numel() == source[:2].numel()
+    is_flat = step.name in MAYBE_VIEWS and result == (source[0], source[1:].numel()) if source else False
+    return is_flat and all(each and each.name == "linear" for each in uses.readers[step.results[0]])
+
+
+def _passes(step: Step) -> bool:
+    if step.name in ("max_pool1d", "max_pool2d", "max_pool3d"):  # the maximum of all positions would tie
+        return bool(pooling_windows(step)) and step.results[0].shape[2:].numel() > 1
+    return step.name.strip("_") in _PASSING
