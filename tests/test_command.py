@@ -309,3 +309,12 @@ def test_a_model_file_that_refuses_the_data_gets_one_message(command):
     torch.export.save(torch.export.export(nn.Linear(5, 3), (torch.ones(4, 5),)), "net.pt2")
     code, _, err = command("run net.pt2 test.csv")
     assert code == 2 and "net.pt2 refuses the data" in err and "(4, 2)" in err and "Traceback" not in err
+
+
+def test_every_path_may_start_at_home(project, monkeypatch):
+    monkeypatch.setenv("HOME", str(Path.cwd()))
+    assert (
+        main(["run", "mine:net", "~/test.csv", "--checkpoint=~/weights.pt", "--save=~/new", "--report=~/a.html"]) == 0
+    )
+    assert main(["gate", "~/new", "--baseline=~/new", "--max-drop", "accuracy=0"]) == 0
+    assert Path("a.html").exists() and not Path("~").exists()

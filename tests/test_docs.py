@@ -73,6 +73,7 @@ def test_signatures_show_the_options():
         parameters = inspect.signature(getattr(testnet, name)).parameters
         assert parameters["sequence_length"].default == "exact" and ("weights" in parameters) == (name[0] != "m")
     assert inspect.signature(testnet.fitcnet).parameters["iteration_limit"].default == 1000
+    assert inspect.signature(testnet.metrics.FScoreMetric).parameters["beta"].default == 1
 
 
 def test_the_demo_learns(capsys):

@@ -2,6 +2,7 @@
 
 import multiprocessing
 import threading
+from itertools import product
 
 import datasets
 import numpy as np
@@ -15,7 +16,7 @@ from torch import nn
 from torch.nn import functional as F
 from torch.utils import data as td
 
-from testnet import Network, TestnetError, evaluate, minibatchpredict, testnet
+from testnet import Evaluation, Network, TestnetError, evaluate, minibatchpredict, testnet
 from testnet.datastores import ArrayDatastore, Datastore, MinibatchQueue, TabularTextDatastore, combine, transform
 from testnet.metrics import AccuracyMetric, MAEMetric
 from tests.helpers import Lambda, eager, one_hot_scores
@@ -429,3 +430,31 @@ def test_a_stream_that_refills_one_list():
             yield row, 1 - at % 2
 
     assert testnet(nn.Identity(), items([]), "accuracy") == 100
+
+
+@pytest.mark.parametrize(
+    ("way", "column"),
+    [
+        *product(["collate", "renumbering collate", "renumbering transform", "scores"], ["label", "pet"]),
+        ("sorting collate", "label"),
+    ],
+)
+def test_label_names_behind_the_callers_own_code(way, column):
+    names, codes = ["cat", "dog", "eel"], [0, 1, 2, 2, 1, 0, 0, 1, 1]
+    features = {"x": datasets.List(datasets.Value("float32")), column: datasets.ClassLabel(names=["eel", "Cat", "dog"])}
+    rows = {"x": np.eye(3)[(np.array(codes) + 2) % 3], column: codes}
+    data, net = datasets.Dataset.from_dict(rows, datasets.Features(features)), Network(nn.Identity(), class_names=names)
+
+    def collate(items):
+        items = items[::-1] if way == "sorting collate" else items
+        x, labels = (torch.tensor([item[key] for item in items]) for key in ("x", column))
+        return x, (labels + 2) % 3 if way == "renumbering collate" else labels
+
+    if way == "scores":
+        evaluation = Evaluation.from_scores(pd.DataFrame(rows["x"], columns=names), data[column])
+        assert evaluation.metrics("accuracy")["value"].item() == 100
+    elif way == "renumbering transform":
+        renumbered = data.with_transform(lambda batch: batch | {column: [(each + 2) % 3 for each in batch[column]]})
+        assert testnet(net, renumbered, column, "accuracy") == 100
+    else:
+        assert testnet(net, torch.utils.data.DataLoader(data, 4, collate_fn=collate), "accuracy") == 100

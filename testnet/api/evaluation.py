@@ -20,6 +20,7 @@ from testnet.api.given_scores import record_scores
 from testnet.api.passes import EvaluateKeywords, spelt
 from testnet.core import checks
 from testnet.core.errors import invalid
+from testnet.core.spelling import any_spelling
 from testnet.core.writing import PathLike, write_text
 from testnet.metrics.names import Request
 
@@ -259,6 +260,7 @@ class Evaluation:
         (measured,) = record.measure([record.usual["edge"]]).values()
         return pd.Series(means(record, measured), name="margin").rename_axis("observation")
 
+    @any_spelling
     def edge(self, *, prior: Any = None) -> float:
         """The weighted mean margin, with each class's weights rescaled to its `prior` if there is one."""
         record = check_fits(self._record, "edge")
@@ -266,6 +268,7 @@ class Evaluation:
             return float(self.metrics("edge")["value"].iloc[0])
         return margins.edge(margins.classified(record, "a prior"), shares)
 
+    @any_spelling
     def loss(self, loss_fun: str | Callable[..., Any] = "mincost", *, cost: Any = None, prior: Any = None) -> float:
         """One of MATLAB's nine classification losses of the probabilities, or a function ``f(C, S, W, cost)``."""
         record, names = check_fits(self._record, "loss"), self._record.names.tolist()

@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from testnet.core.errors import brief, invalid
+from testnet.datastores.sources.given import feature_labels, is_column
 from testnet.formats.arrays import as_array
 from testnet.formats.labels import name_key
 
@@ -14,6 +15,9 @@ from testnet.formats.labels import name_key
 def named_scores(scores: pd.DataFrame, targets: Any, keywords: dict[str, Any]) -> tuple[Any, dict[str, Any]]:
     """The scores as an array, and the options with the classes in its order."""
     own = list(map(name_key, scores.columns))
+    declared = feature_labels(targets.features) if is_column(targets) and "class_names" not in keywords else None
+    if declared and len(own) > 1 and {each.casefold() for each in declared} & {each.casefold() for each in own}:
+        return scores.to_numpy(), keywords | {"class_names": list(scores.columns)}
     names = targets.columns if isinstance(targets, pd.DataFrame) else keywords.get("class_names")
     labels, are_text = _labels(targets) if names is None else (list(names), False)
     keys = list(map(name_key, labels))

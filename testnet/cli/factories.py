@@ -13,6 +13,7 @@ from typing import Any
 
 from testnet.core.errors import TestnetError, brief, invalid
 from testnet.core.signatures import signature_of
+from testnet.core.writing import as_path
 
 _FACTORY = re.compile(r"(?:(?P<file>.+\.py)|(?P<module>\w+(?:\.\w+)*)):(?P<name>\w+(?:\.\w+)*)(?:\(\))?")
 
@@ -31,7 +32,7 @@ class Named:
         if text and os.path.exists(path := os.path.expanduser(text)):
             return cls(argument, text, Path(path).absolute())
         match = _FACTORY.fullmatch(text)
-        file = match and match["file"] and Path(match["file"]).expanduser().absolute()
+        file = match and match["file"] and as_path(match["file"]).absolute()
         if not match or (file and not file.is_file()):
             raise invalid(
                 argument, "a file, a folder or module:factory", f"{str(file or text)!r}, which does not exist"

@@ -9,6 +9,7 @@ import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, redirect_stdout
 from functools import wraps
+from pathlib import Path
 from typing import Any
 
 import typer
@@ -16,7 +17,7 @@ import typer
 from testnet.cli import run, saved
 from testnet.cli.flags import OPTIONS, Outcome
 from testnet.core.errors import TestnetError, TestnetWarning
-from testnet.core.writing import write_text
+from testnet.core.writing import as_path, write_text
 
 FAILED, OTHER = 1, 2
 _HELP = """Test trained PyTorch networks, and fail a build when one gets worse.
@@ -68,11 +69,18 @@ def _print(text: str) -> None:
         raise TestnetError(f"standard output cannot be written ({error.strerror}).") from error
 
 
+def _expanded(value: Any) -> Any:
+    """A shell leaves the ~ in ``--save=~/new.testnet``."""
+    if isinstance(value, list):
+        return list(map(_expanded, value))
+    return as_path(value) if isinstance(value, Path) else value
+
+
 def _exit_code(command: Callable[..., Outcome], arguments: dict[str, Any]) -> int:
     """Neither Typer's codes, nor a ``sys.exit`` in the caller's code, may read as a verdict."""
     try:
         with _on_stderr():
-            text, passed, files = command(**arguments)
+            text, passed, files = command(**{name: _expanded(each) for name, each in arguments.items()})
         for path, content in files:
             if path is not None:
                 write_text(path, content())

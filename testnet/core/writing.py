@@ -16,7 +16,7 @@ PathLike = str | os.PathLike[str]
 def as_path(value: object, argument: str = "path") -> Path:
     if not isinstance(value, str | os.PathLike):
         raise invalid(argument, "the path of a file", brief(value))
-    return Path(value).expanduser()
+    return Path(os.path.expanduser(value))  # Path's own raises for a user who does not exist
 
 
 @contextmanager

@@ -43,9 +43,21 @@ _CHECKS: dict[str, checks.Check] = {
 }
 
 
+class _Signature:
+    """What ``help`` shows of a class's options."""
+
+    def __get__(self, instance: object, kind: Any) -> inspect.Signature:
+        keyword = inspect.Parameter.KEYWORD_ONLY
+        return inspect.Signature(
+            [inspect.Parameter(each, keyword, default=getattr(kind, each)) for each in kind._options()]
+        )
+
+
 @dataclass_transform(kw_only_default=True)
 class _Configurable:
     """Annotated attributes are keyword options, in any spelling, and are checked whenever they are set."""
+
+    __signature__ = _Signature()
 
     def __init__(self, **options: Any) -> None:
         for name, value in respell(type(self).__name__, options, self._options()).items():

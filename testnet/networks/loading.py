@@ -14,6 +14,7 @@ import torch
 
 from testnet.core.errors import TestnetError, brief, invalid
 from testnet.core.libraries import is_instance, require
+from testnet.core.writing import as_path
 from testnet.networks.onnx import OnnxModel
 
 _EXPECTED = "a .pt2 file, an .onnx file or a Hugging Face folder"
@@ -32,7 +33,7 @@ def load_model(path: str | os.PathLike[str]) -> Callable[..., Any]:
     """
     if not isinstance(path, str | os.PathLike):
         raise invalid("net", f"the path of {_EXPECTED}", brief(path))
-    file = Path(path).expanduser().absolute()
+    file = as_path(path).absolute()
     if not file.exists():
         raise invalid("net", _EXPECTED, f"{file}, which does not exist", "Check the path: nothing is downloaded.")
     if file.is_dir():

@@ -2,13 +2,13 @@
 
 import os
 from collections.abc import Collection, Iterable, Iterator
-from pathlib import Path
 from typing import Any
 
 from PIL import Image
 
 from testnet.core import checks
 from testnet.core.errors import TestnetError, brief, invalid
+from testnet.core.writing import as_path
 
 _USUAL = frozenset(".bmp .gif .jfif .jpe .jpeg .jpg .pbm .pgm .png .pnm .ppm .tif .tiff .webp".split())  # noqa: SIM905
 # Pillow reads some of these, some through a plugin, and some never. None may be passed over in silence.
@@ -35,7 +35,7 @@ def find_images(location: Any, extensions: Collection[str], recursive: bool) -> 
     given = [location] if single or not isinstance(location, Iterable) else list(location)
     if not given or not all(isinstance(each, str | os.PathLike) for each in given):
         raise invalid("location", "a folder, an image file or a list of image files", brief(location))
-    files = [str(Path(each).expanduser().absolute()) for each in given]
+    files = [str(as_path(each).absolute()) for each in given]
     root = files[0] if single and os.path.isdir(files[0]) else None
     if root:
         files = [file for file in _walk(root, recursive) if _suffix(file) in extensions]

@@ -18,7 +18,7 @@ from testnet.datastores.base import Datastore, IndexableDatastore
 from testnet.datastores.queue import MinibatchQueue
 from testnet.datastores.sources import loaders
 from testnet.datastores.sources.arrays import ArraySource
-from testnet.datastores.sources.datasets import file_of, innermost, label_names
+from testnet.datastores.sources.datasets import file_of, innermost, label_names, names_behind
 from testnet.datastores.sources.given import Listed, members
 from testnet.datastores.sources.items import TARGET_KEYS, by_part, split_item
 from testnet.datastores.sources.needs import Needs
@@ -157,7 +157,10 @@ def _open_dataset(dataset: Any, positions: Sequence[int], targets: Any, needs: N
         batches = (dataset[torch.tensor(rows, dtype=torch.int64, device="cpu")] for rows in own)
         chunks = (split_item(tuple(map(Listed, batch)), needs, apart) for batch in batches)
     source = _named(
-        StreamSource(chunks, needs, span, targets, _weights_apart(needs)), None if apart else dataset, needs
+        StreamSource(chunks, needs, span, targets, _weights_apart(needs)),
+        None if apart else dataset,
+        needs,
+        positions if table is None else (),
     )
     return _with_positions(source, dataset, positions, needs)
 
@@ -200,7 +203,8 @@ def _open_loader(loader: torchdata.DataLoader[Any], targets: Any, needs: Needs) 
     )
     source = StreamSource(chunks, needs, span, targets, _weights_apart(needs))
     source.resizable = plain
-    return _with_positions(_named(source, dataset if targets is None else None, needs), dataset, positions, needs)
+    _named(source, dataset if targets is None else None, needs, positions)
+    return _with_positions(source, dataset, positions, needs)
 
 
 def _collated_chunks(loader: Generator[tuple[bool, Any]], needs: Needs, apart: bool) -> Chunks:
@@ -221,12 +225,17 @@ def _names_columns(targets: Any) -> bool:
     )
 
 
-def _named(source: Source, dataset: Any, needs: Needs) -> Source:
+def _named(source: Source, dataset: Any, needs: Needs, positions: Sequence[int] = ()) -> Source:
+    """`positions` are given where the caller's own code may stand between the dataset and the source."""
     try:
         for key, field in source.targets.items():
             names = label_names(dataset, [key] if isinstance(key, str) else needs.target_keys or TARGET_KEYS)
+            if len(positions) and is_instance(dataset, "datasets", "Dataset"):
+                labels = source.survey().targets[key]
+                if isinstance(labels, torch.Tensor) and labels.numel() == len(labels) and not field.levels:
+                    names = names_behind(labels, dataset, positions[source.start :][: len(labels)], names)
             source.targets[key] = replace(field, label_names=field.label_names or names)
-    except TestnetError:
+    except BaseException:
         source.close()
         raise
     return source
