@@ -7,8 +7,28 @@ from torch import Tensor
 
 from testnet.core.batch import Batch, Key
 from testnet.core.sharing import Gather
+from testnet.engine.blocks import Blocks
 from testnet.engine.outputs import Output
 from testnet.engine.plan import Plan
+
+_BLOCK_BYTES = 4 << 20
+"""A tensor kept from each forward call would pin the freed memory of its activations, at ten times its own size."""
+
+
+class _Collected:
+    """The positions and the values of one output, in pieces on the CPU."""
+
+    def __init__(self) -> None:
+        self._pieces: list[tuple[Tensor, Tensor]] = []
+        self.blocks = Blocks(lambda values: max(1, _BLOCK_BYTES // max(8, values[0].nbytes)), self.keep)
+
+    def keep(self, piece: list[Tensor]) -> None:
+        values, positions = (each.to("cpu", copy=True) for each in piece)
+        self._pieces.append((positions, values))
+
+    def pieces(self) -> list[tuple[Tensor, Tensor]]:
+        self.blocks.flush()
+        return self._pieces
 
 
 class Collecting:
@@ -16,24 +36,25 @@ class Collecting:
 
     def __init__(self, plan: Plan) -> None:
         self._outputs, self._repads = plan.outputs, plan.batching.sequencing.caller_pads
-        self._pieces: dict[Key, list[tuple[Tensor, Tensor]]] = {key: [] for key in plan.outputs}
+        self._collected = {key: _Collected() for key in plan.outputs}
 
     def add(self, batch: Batch, outputs: dict[Key, Tensor]) -> None:
         for key, output in self._outputs.items():
             for rows in output.equal_lengths(batch):
-                values = output.real_steps(outputs[key], batch, rows).to("cpu", copy=True)
+                values = output.real_steps(outputs[key], batch, rows)
                 if self._repads and batch.steps and rows and output.time_axis is not None:
-                    values = _as_given(
-                        values, output.time_axis, batch.steps.index[rows], int(batch.steps.given[rows[0]])
-                    )
-                self._pieces[key].append((batch.positions if rows is None else batch.positions[rows], values))
+                    index, given = batch.steps.index[rows], int(batch.steps.given[rows[0]])
+                    values = _as_given(values.cpu(), output.time_axis, index, given)
+                collect = self._collected[key].keep if output.varying or rows else self._collected[key].blocks.add
+                collect([values, batch.positions if rows is None else batch.positions[rows]])
 
     def merge(self, gather: Gather) -> None:
-        states = gather(self._pieces)
-        self._pieces = {key: [piece for state in states for piece in state[key]] for key in self._pieces}
+        for each in self._collected.values():
+            own = each.pieces()
+            own[:] = [piece for pieces in gather(own) for piece in pieces]
 
     def result(self) -> dict[Key, Any]:
-        return {key: _in_order(self._pieces[key], output) for key, output in self._outputs.items()}
+        return {key: _in_order(self._collected[key].pieces(), output) for key, output in self._outputs.items()}
 
 
 def _as_given(values: Tensor, axis: int, index: Tensor, length: int) -> Tensor:
