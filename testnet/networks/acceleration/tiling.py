@@ -53,7 +53,7 @@ def _along(size: int, width: int) -> Tiling:
 
 def choose_tilings(tape: Tape, steps: list[Step], calls: int = 1) -> dict[Step, list[Tiling]]:
     """Of the convolutions that gain by tiles, and may have them: one for each axis. `calls` are taken as one."""
-    if tape.device.type != "cpu" or kernels.has_quick_linear():
+    if tape.obstacle or tape.device.type != "cpu" or kernels.has_quick_linear():
         return {}
     convolutions = (step for step in steps if step.name in ("conv1d", "conv2d", "conv3d"))
     best = {step: tilings for step in convolutions if (tilings := _quickest(step, calls))}
