@@ -103,7 +103,7 @@ ENDINGS = {
 def test_a_sentinel_spoils_no_output_that_torch_keeps_from_it(ending, tiled, at_any_cost):
     (end, count), x = ENDINGS[ending], torch.randn(19, 1, 60)
     x[9:, :, 30] = 1e9
-    net = Lambda(lambda s, x: end(s.layer(x).relu()), layer=nn.Conv1d(1, 9, 7))
+    net = Lambda(lambda s, x: end(s.layer(x).relu()), layer=nn.Conv1d(1, 54, 7))  # as many channels as steps
     assert tiled(net, x) == count
 
 

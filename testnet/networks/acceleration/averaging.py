@@ -4,6 +4,7 @@ Tiles round each position in its own way, and in proportion to the tile's larges
 tie, and a sentinel at a masked step would spoil its neighbours. Neither shows behind such a sum.
 """
 
+from testnet.core.checks import listed
 from testnet.networks.acceleration.pooling import pooling_windows
 from testnet.networks.acceleration.uses import Uses
 from testnet.networks.tape import MAYBE_VIEWS, Step, Value
@@ -27,9 +28,14 @@ def averaged(uses: Uses) -> set[Value]:
 
 def _sums(step: Step, uses: Uses) -> bool:
     source, result = step.reads[0].shape, step.results[0].shape
-    if step.name == "mean" or "avg_pool" in step.name:
-        return result[:2] == source[:2] and result.numel() == source[:2].numel()
-    is_flat = step.name in MAYBE_VIEWS and result == (source[0], source[1:].numel()) if source else False
+    if len(source) < 3:
+        return False
+    if step.name == "mean":
+        axes = listed(step.argument(1, "dim"))
+        return all(at in axes or at - len(source) in axes for at in range(2, len(source)))
+    if "avg_pool" in step.name:
+        return result[2:].numel() == 1
+    is_flat = step.name in MAYBE_VIEWS and result == (source[0], source[1:].numel())
     return is_flat and all(each and each.name == "linear" for each in uses.readers[step.results[0]])
 
 
