@@ -95,6 +95,7 @@ ENDINGS = {
     "a bounded mean": (lambda y: y.tanh().mean(2), 0),
     "a maximum": (lambda y: nn.functional.max_pool1d(y, y.shape[2]).mean(2), 0),
     "a mean beside a step": (lambda y: y.mean(2) + y[..., 0], 0),
+    "a sum into a view": (lambda y: ((whole := torch.zeros(len(y), 54, 60))[..., :54].add_(y), whole)[1], 0),
     "a mean": (lambda y: nn.functional.max_pool1d(y, 2).mean(2), 1),
 }
 

@@ -20,7 +20,7 @@ def averaged(uses: Uses) -> set[Value]:
     found = set[Value]()
     for step in reversed(uses.steps):
         for value in step.results:
-            readers = uses.readers[value]
+            readers = uses.readers[value] or [None]  # a write to a view is read through its base
             if all(each and (_sums(each, uses) or (_passes(each) and each.results[0] in found)) for each in readers):
                 found.add(value)
     return found
