@@ -272,6 +272,30 @@ def test_a_wrong_kernel_is_caught(plans, monkeypatch):
     assert "other outputs" in plans().tuning.reason
 
 
+def test_a_network_that_magnifies_rounding_does_not_depend_on_its_batch(plans):
+    x = torch.randn(40, 3)
+    minibatchpredict(Lambda(lambda _, x: x * (1.0005 if len(x) > 1 else 1)), x)
+    assert plans().independent
+    for forward in (lambda _, x: x * (1.01 if len(x) > 1 else 1), lambda _, x: x + 1e-3 * x.roll(1, 0).sign()):
+        with pytest.warns(TestnetWarning, match="another output alone"):
+            minibatchpredict(Lambda(forward), x)
+
+
+def test_routing_lays_out_weights_for_each_shape(plans, monkeypatch):
+    build, call, pairs = kernels.Convolution.__init__, kernels.Convolution.__call__, []
+
+    def built(self, weight, bias, shape, *rest):
+        self.shape = shape
+        build(self, weight, bias, shape, *rest)
+
+    monkeypatch.setattr(kernels.Convolution, "__init__", built)
+    monkeypatch.setattr(kernels.Convolution, "__call__", lambda s, x: pairs.append((s.shape, x.shape)) or call(s, x))
+    net, x = graph(lambda s, x: s.a(x).mean((2, 3))), [torch.randn(4, 5 + at % 3, 6) for at in range(43)]
+    outputs = minibatchpredict(net, x, mini_batch_size=4)
+    torch.testing.assert_close(outputs, torch.cat([eager(net, each[None]) for each in x]))
+    assert len(set(pairs)) > 2 and all(laid_out == given for laid_out, given in pairs)
+
+
 def test_without_the_private_operators(plans, monkeypatch):
     monkeypatch.setattr(kernels, "_ONEDNN", object())
     check(graph(lambda s, x: s.a(x)), plans, "none")

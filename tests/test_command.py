@@ -93,6 +93,13 @@ def test_every_option_of_evaluate_has_a_flag():
     assert set(OPTIONS) == set(EvaluateKeywords.__annotations__)
 
 
+@pytest.mark.cuda
+def test_a_run_on_a_gpu(command, project):
+    code, out, _ = command("run mine:trained test.csv --execution-environment gpu --json --save run.testnet")
+    assert code == 0 and json.loads(out)["metrics"]["accuracy"] == pytest.approx(100 * sk.accuracy_score(*project))
+    assert Evaluation.load("run.testnet").info["device"].startswith("cuda")
+
+
 @pytest.mark.parametrize("extra", ["", "--save run.testnet --report run.html"])
 def test_standard_output_holds_only_the_result(command, project, extra):
     code, out, err = command(

@@ -23,7 +23,7 @@ def replayed(request, monkeypatch, plans):
     monkeypatch.setattr(kernels, "has_quick_linear", lambda: request.param)
     monkeypatch.setattr(kernels, "SMALLEST_PRODUCT", 0)
     monkeypatch.setattr(composites, "_SMALLEST_STATE", 0)
-    monkeypatch.setattr(replay, "fuse", lambda tape: found.extend(fuse(tape)) or found)
+    monkeypatch.setattr(replay, "fuse", lambda *given: found.extend(fuse(*given)) or found)
 
     def check(net, x=None, method="replay"):
         x = torch.randn(43, STEPS, WIDTH) if x is None else x

@@ -19,7 +19,7 @@ def tiled(monkeypatch, plans):
     """A function that checks a network's outputs, and counts the layers that ran by tiles."""
     found, fuse = [], replay.fuse
     monkeypatch.setattr(kernels, "has_quick_linear", lambda: False)
-    monkeypatch.setattr(replay, "fuse", lambda tape: found.extend(fuse(tape)) or found)
+    monkeypatch.setattr(replay, "fuse", lambda *given: found.extend(fuse(*given)) or found)
 
     def check(net, x):
         expected, outputs = eager(net, x), minibatchpredict(net, x, mini_batch_size=4)
@@ -42,11 +42,12 @@ def at_any_cost(monkeypatch):
 @pytest.mark.parametrize(
     ("kernel", "padding", "shape", "size"),
     [
-        *[((7,), 3, (150,), size) for size in tiling._TILE_SIZES[2:]],
+        *[((7,), 3, (150,), size) for size in tiling._TILE_SIZES[3:]],
         ((2,), 0, (9,), 4),
         ((5,), 9, (3,), 6),
         ((39,), "same", (50,), 64),
         ((3, 3), 1, (7, 10), 4),
+        ((3, 3), 1, (3, 7), 5),
         ((3, 3), (0, 2), (8, 5), 6),
         ((3, 3), 1, (1, 1), 6),
         ((1, 7), (1, 3), (3, 17), 16),
@@ -59,6 +60,15 @@ def test_every_shape_of_tile(kernel, padding, shape, size, bias, tiled, at_any_c
     monkeypatch.setattr(tiling, "_TILE_SIZES", [size])
     layer = getattr(nn, f"Conv{len(kernel)}d")(3, 5, kernel, padding=padding, bias=bias)
     assert tiled(summed(layer), torch.randn(19, 3, *shape)) == 1
+
+
+@pytest.mark.parametrize("usual", [1, 2, 7, 20, 80])
+@pytest.mark.parametrize("shortcut", [False, True])
+def test_tiles_in_pieces(usual, shortcut, tiled, at_any_cost, monkeypatch):
+    monkeypatch.setattr(tiling, "_PIECE_ELEMENTS", 0)
+    monkeypatch.setattr(tiling, "_FEWEST_TILES", usual)
+    net = Lambda(lambda s, x: (s.a(x) + x if shortcut else s.a(x)).relu(), a=nn.Conv2d(3, 3, 3, padding=1))
+    assert tiled(summed(net), torch.randn(19, 3, 26, 13)) == 1
 
 
 @pytest.mark.parametrize("options", [{"stride": 2}, {"dilation": 2}, {"groups": 2}, {"kernel_size": 1}])
@@ -92,6 +102,8 @@ ENDINGS = {
     "the last step": (lambda y: y[..., -1], 0),
     "a mean of the channels": (lambda y: y.mean(1), 0),
     "a masked mean": (lambda y: (y * (torch.arange(y.shape[2]) < 20)).mean(2), 0),
+    "a mask for each observation": (lambda y: (y * (torch.arange(54).expand(len(y), 1, 54) < 20)).mean(2), 0),
+    "a gated mean": (lambda y: (y * y.mean(2, keepdim=True).sigmoid()).mean(2), 1),
     "a bounded mean": (lambda y: y.tanh().mean(2), 0),
     "a maximum": (lambda y: nn.functional.max_pool1d(y, y.shape[2]).mean(2), 0),
     "a mean beside a step": (lambda y: y.mean(2) + y[..., 0], 0),

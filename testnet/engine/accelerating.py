@@ -67,7 +67,7 @@ class Accelerator:
                 reason = f"{tuning.acceleration} raised {type(error).__name__}: {error}"
             routes = tuning.acceleration == "replay" and self.copies.device.type == "cpu"
             method = "routing" if routes else "none"
-            tuning = replace(tuning, acceleration=method, reason=reason, workers=1)
+            tuning = Tuning(tuning.shared_size or tuning.batch_size, method, reason)
         return tuning, None, expected
 
     def _build(self, tuning: Tuning, count: int) -> Caller:
@@ -85,7 +85,6 @@ class Accelerator:
         assert self.seen is not None
         if reason := why_not_replay(self.trial, self.seen):
             raise NotReplayable(reason)
-        tape = self.seen.tape
-        return replace(
-            caller, forward=Replay(tape), smallest=max(count, caller.smallest), copies_inputs=tape.writes_inputs
-        )
+        tape, smallest = self.seen.tape, max(count, caller.smallest)
+        forward = Replay(tape, tuning.workers)
+        return replace(caller, forward=forward, smallest=smallest, copies_inputs=tape.writes_inputs)

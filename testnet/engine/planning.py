@@ -102,6 +102,8 @@ class _Planner:
 
             accelerator = Accelerator(trial, self._copies, seen, self._varied)
             tuning, fast, first = accelerator.accelerate(tuning, batch, first, outputs, probe.tolerance)
+        if tuning.batch_size != self._tuning.batch_size:
+            batching = self._in_data_order(tuning.batch_size)
         if self._job.options.acceleration == "compile" and fast is None:
             warn(f"The network runs uncompiled: {tuning.reason}")
         kept = (batch, first) if not self._varied and batch.positions[0] == self._job.source.start else None

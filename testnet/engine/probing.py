@@ -55,12 +55,17 @@ class Probe:
         """Whether the trial's observation has the same outputs in the first batch as alone."""
         trial, count = self.trial, len(next(iter(first.values())))
 
+        def is_within(tolerance: float, raw: dict[Key, Tensor], repeats: int = trial.caller.smallest) -> bool:
+            alone = {key: each.observations(raw[key], trial.batch, repeats) for key, each in outputs.items()}
+            return all(agree(alone[key][0], first[key][min(count, 2) - 1], tolerance, first[key]) for key in outputs)
+
         def matches(raw: dict[Key, Tensor]) -> bool:
-            alone = {
-                key: each.observations(raw[key], trial.batch, trial.caller.smallest) for key, each in outputs.items()
-            }
-            return all(
-                agree(alone[key][0], first[key][min(count, 2) - 1], self.tolerance, first[key]) for key in outputs
+            if is_within(self.tolerance, raw):
+                return True
+            # A deep network may only magnify the rounding of another size's kernels. Among its own repeats it has none.
+            among_repeats = replace(trial.caller, smallest=max(count, trial.caller.smallest))
+            return is_within(min(10 * self.tolerance, 0.05), raw) and is_within(
+                self.tolerance / 10, among_repeats(trial.batch), among_repeats.smallest
             )
 
         watched_differs = trial.seen.tape.uses("multi_head_attention_forward")

@@ -30,6 +30,8 @@ class Tuning:
     reason: str | None = None
     """Why it is not "replay" under acceleration="auto", or not "compile" when that was asked for."""
     workers: int = 1
+    shared_size: int | None = None
+    """The batch size for calls that all cores share, should a replay prove impossible."""
 
 
 @dataclass(frozen=True)
@@ -74,7 +76,7 @@ def choose_tuning(trial: Trial, copies: Copies, work: Workload, options: Options
     workers = cores if count >= _FEWEST_CALLS * size * cores and threads.can_split() else 1
     reason = "its inputs differ in shape" if work.varied else why_not_replay(trial, trial.seen)
     if not reason:
-        return Tuning(size, "replay", workers=workers)
+        return Tuning(size, "replay", workers=workers, shared_size=sized(cores))
     if cost.is_recurrent and cores > 1 and threads.can_split() and trial.can_run_twice_at_once:
         return Tuning(size, "threads", reason, cores)
     return Tuning(sized(cores), "routing", reason)

@@ -11,7 +11,7 @@ from testnet.networks.tape import MAYBE_VIEWS, Step, Value
 
 # These neither bound a large value nor leave part of the positions out.
 _PASSING = frozenset(
-    """add iadd batch_norm cat conv1d conv2d conv3d gelu leaky_relu relu silu
+    """add iadd batch_norm cat conv1d conv2d conv3d elu gelu hardswish leaky_relu mish prelu relu silu
     adaptive_avg_pool1d adaptive_avg_pool2d adaptive_avg_pool3d avg_pool1d avg_pool2d avg_pool3d""".split()  # noqa: SIM905
 )
 
@@ -21,7 +21,8 @@ def averaged(uses: Uses) -> set[Value]:
     for step in reversed(uses.steps):
         for value in step.results:
             readers = uses.readers[value] or [None]  # a write to a view is read through its base
-            if all(each and (_sums(each, uses) or (_passes(each) and each.results[0] in found)) for each in readers):
+            others = [each for each in readers if not (each and _sums(each, uses))]
+            if all(each and _passes(each, value) and each.results[0] in found for each in others):
                 found.add(value)
     return found
 
@@ -39,7 +40,10 @@ def _sums(step: Step, uses: Uses) -> bool:
     return is_flat and all(each and each.name == "linear" for each in uses.readers[step.results[0]])
 
 
-def _passes(step: Step) -> bool:
+def _passes(step: Step, value: Value) -> bool:
+    if step.name.strip("_") in ("mul", "imul"):  # by a factor for each channel, which is no mask of positions
+        shape = step.results[0].shape
+        return all(each is value or each.shape[2 - len(shape) :].numel() == 1 for each in step.reads)
     if step.name in ("max_pool1d", "max_pool2d", "max_pool3d"):  # the maximum of all positions would tie
         return bool(pooling_windows(step)) and step.results[0].shape[2:].numel() > 1
     return step.name.strip("_") in _PASSING

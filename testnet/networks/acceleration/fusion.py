@@ -7,6 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from testnet.core import threads
 from testnet.networks.acceleration import composites, cudnn, kernels
 from testnet.networks.acceleration.kernels import IDENTITY, Activation
 from testnet.networks.acceleration.pooling import max_pool, pooling_windows
@@ -39,6 +40,8 @@ class _Layer:
     steps: list[Step]
     weight: Tensor
     bias: Tensor | None
+    scale: Tensor | None = None
+    """A factor for each output channel, which the weight has yet to take."""
     residual: Value | None = None
     activation: Activation = IDENTITY
     tilings: list[Tiling] | None = None
@@ -48,9 +51,9 @@ class _Layer:
         return self.steps[-1].results[0]
 
 
-def fuse(tape: Tape) -> list[Step]:
+def fuse(tape: Tape, workers: int) -> list[Step]:
     """Steps that give the tape's outputs. Those that do not depend on the inputs are run here, once."""
-    return _Fusion(tape, list(map(as_linear, _fold_constants(tape)))).rewrite()
+    return _Fusion(tape, list(map(as_linear, _fold_constants(tape)))).rewrite(workers)
 
 
 def _fold_constants(tape: Tape) -> list[Step]:
@@ -92,7 +95,7 @@ class _Fusion:
         self._on_cpu = tape.device.type == "cpu"
         self._tilings = choose_tilings(tape, steps)
 
-    def rewrite(self) -> list[Step]:
+    def rewrite(self, workers: int) -> list[Step]:
         layers: dict[Step, _Layer] = {}
         # Backwards, so that of two convolutions that meet in a sum, the later one takes it in.
         for step in reversed(self._steps):
@@ -102,14 +105,17 @@ class _Fusion:
             for value in (layer.steps[0].reads[0], layer.residual):
                 if value is not None:
                     self._uses.last_read[value] = max(self._uses.last_read[value], self._uses.position[layer.steps[-1]])
+        lasts = [step for step, layer in layers.items() if step is layer.steps[-1]]
+        # Laying out the weights takes as long as a few calls.
+        with threads.mapped(self._kernel, map(layers.__getitem__, lasts), workers, len(lasts)) as built:
+            fused = dict(zip(lasts, built, strict=True))
         rewritten: list[Step] = []
         finite: set[Value] = set(self._tape.constants)
         for step in self._steps:
             if step not in layers:
                 composite = composites.rebuilt(step, self._uses) if self._on_cpu else None
                 rewritten.append(composite or _order_free(step, self._on_cpu))
-            elif step is layers[step].steps[-1]:
-                kernel = self._kernel(layers[step])
+            elif kernel := fused.get(step):
                 if self._on_cpu and (layers[step].activation.hides_nan or layers[step].tilings):
                     rewritten.extend(_guards(kernel, finite))
                 rewritten.append(kernel)
@@ -162,7 +168,7 @@ class _Fusion:
         mean, variance, gain, shift = (None if each is None else each.constant.double() for each in statistics)
         assert mean is not None and variance is not None
         scale = (variance + step.argument(7, "eps", 1e-5)).rsqrt() * (1 if gain is None else gain)
-        layer.weight = layer.weight * scale.float().view(-1, *[1] * (layer.weight.ndim - 1))
+        layer.scale = scale.float().view(-1, *[1] * (layer.weight.ndim - 1))
         layer.bias = (
             ((0 if layer.bias is None else layer.bias) - mean) * scale + (0 if shift is None else shift)
         ).float()
@@ -191,16 +197,16 @@ class _Fusion:
 
     def _kernel(self, layer: _Layer) -> Step:
         first, residual = layer.steps[0], layer.residual
-        x = first.args[0]
+        x, weight = first.args[0], layer.weight if layer.scale is None else layer.weight * layer.scale
         kernel: Any
         if first.name == "linear":
-            kernel = kernels.linear(layer.weight, layer.bias, x.shape[:-1].numel(), layer.activation)
+            kernel = kernels.linear(weight, layer.bias, x.shape[:-1].numel(), layer.activation)
         elif layer.tilings:
             shape, padding = layer.result.shape, kernels.geometry_of(first).padding
-            kernel = TiledConvolution(layer.weight, layer.bias, shape, padding, layer.activation, layer.tilings)
+            kernel = TiledConvolution(weight, layer.bias, shape, padding, layer.activation, layer.tilings)
         else:
             kind, dtype = kernels.Convolution if self._on_cpu else cudnn.Convolution, first.results[0].dtype
-            weight, bias = layer.weight.to(dtype), None if layer.bias is None else layer.bias.to(dtype)
+            weight, bias = weight.to(dtype), None if layer.bias is None else layer.bias.to(dtype)
             kernel = kernels.for_any_axes(kind, weight, bias, x.shape, kernels.geometry_of(first), layer.activation)
         if residual is None:
             return Step(kernel, "fused", (x,), {}, [layer.result])

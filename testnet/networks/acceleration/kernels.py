@@ -116,7 +116,10 @@ def linear(weight: Tensor, bias: Tensor | None, rows: int, activation: Activatio
 
 
 class Convolution:
-    """activation(conv(x) + residual) in channels-last order, with the weight laid out once."""
+    """activation(conv(x) + residual) in channels-last order, with the weight laid out once.
+
+    The layout is for one shape of input. On another, each call can take fifty times as long.
+    """
 
     def __init__(
         self,

@@ -17,11 +17,11 @@ def _is_flat(step: Step) -> bool:
 class Replay:
     """Stands for the model on inputs of the recorded shapes."""
 
-    def __init__(self, tape: Tape) -> None:
+    def __init__(self, tape: Tape, workers: int) -> None:
         self._inputs, self._outputs = tape.inputs, tape.outputs
         self._autocast = tape.autocast
         with under(tape.autocast):
-            steps = fuse(tape)
+            steps = fuse(tape, workers)
         self._constants = {
             value: value.constant for step in steps for value in step.reads if value.constant is not None
         }

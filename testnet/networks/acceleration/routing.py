@@ -25,7 +25,8 @@ class Routing(TorchFunctionMode):
         self._runner, self._unpacks = runner, unpacks
         self._routes_linear = kernels.has_quick_linear()
         self._own = {id(tensor) for tensor in runner.tensors if tensor.dtype == torch.float32 and is_plain(tensor)}
-        self._kernels: dict[Any, Callable[[Tensor], Tensor] | None] = {}
+        self._kernels: dict[Any, tuple[Any, Callable[[Tensor], Tensor]]] = {}
+        """Each with the shape that it is for."""
 
     def __call__(self, inputs: Sequence[Tensor]) -> dict[Key, Tensor]:
         with self:
@@ -47,7 +48,7 @@ class Routing(TorchFunctionMode):
     def _kernel(
         self, func: Any, x: Tensor, weight: Tensor, bias: Tensor | None = None, *options: Any
     ) -> Callable[[Tensor], Tensor] | None:
-        key = (id(weight), id(bias), func, weight.ndim == 2 or x.ndim, repr(options))
+        key = (id(weight), id(bias), func, repr(options))
         ours = id(weight) in self._own and (bias is None or id(bias) in self._own)
         weight = weight.t() if func is torch.addmm else weight
         ours &= bias is None or bias.shape == weight.shape[:1]
@@ -56,9 +57,12 @@ class Routing(TorchFunctionMode):
             return None
         if weight.ndim == 2 and (x.numel() * weight.shape[0] < kernels.SMALLEST_PRODUCT or not self._routes_linear):
             return None
-        if key not in self._kernels:
-            if func not in _CONVOLUTIONS:
-                self._kernels[key] = kernels.Linear(weight, bias, x.shape[:-1].numel())
+        shape = x.shape if func in _CONVOLUTIONS else None
+        if key not in self._kernels or self._kernels[key][0] != shape:
+            if shape is None:
+                self._kernels[key] = shape, kernels.Linear(weight, bias, x.shape[:-1].numel())
             elif (geometry := kernels.convolution_geometry(weight.shape, *options)) and x.ndim == weight.ndim:
-                self._kernels[key] = kernels.for_any_axes(kernels.Convolution, weight, bias, x.shape, geometry)
-        return self._kernels.get(key)
+                self._kernels[key] = shape, kernels.for_any_axes(kernels.Convolution, weight, bias, shape, geometry)
+            else:
+                return None
+        return self._kernels[key][1]

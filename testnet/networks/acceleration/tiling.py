@@ -7,6 +7,7 @@ It is for CPUs with AVX2 alone, on which the transforms, by torch's product, are
 import math
 from collections.abc import Sequence
 from functools import cache, reduce
+from itertools import product
 from typing import NamedTuple
 
 import numpy as np
@@ -21,11 +22,13 @@ from testnet.networks.tape import Step, Tape
 
 _POINTS = (0, 1, -1, 0.5, -2)
 """Those that round least. With more of them, float32 would lose a digit."""
-_TILE_SIZES = (4, 6, 16, 24, 32, 48, 64, 128)
+_TILE_SIZES = (4, 5, 6, 16, 24, 32, 48, 64, 128)
 # In multiplications, as measured with AVX2: moving an element into or out of a tile, and fetching a weight.
 _COPY, _FETCH = 60, 25
 _WORTHWHILE = 0.85
 _MOST_WEIGHTS = 1 << 24
+# Tiles go through in pieces that stay in the cache, but of enough tiles to repay fetching the weights.
+_PIECE_ELEMENTS, _FEWEST_TILES = 1 << 20, 256
 
 
 class Tiling(NamedTuple):
@@ -105,12 +108,14 @@ class TiledConvolution:
         tilings: Sequence[Tiling],
     ) -> None:
         a, g, b = (reduce(torch.kron, each) for each in zip(*tilings, strict=True))
-        self._tilings, self._counts, self._result = tilings, _counts(tilings, result[2:]), result
-        self._rectifies, tiles = activation.name == "relu", result[0] * math.prod(self._counts)
-        self._to_outputs, self._of_inputs = (each.float().expand(tiles, -1, -1) for each in (a, b))
+        self._sizes, self._result = list(map(_sizes, tilings)), result
+        self._counts, self._rectifies = _counts(tilings, result[2:]), activation.name == "relu"
+        self._to_outputs, self._of_inputs = a.float(), b.float()
         self._padding = [0, 0]
-        for tiling, count, extent, own in [*zip(tilings, self._counts, result[2:], padding, strict=True)][::-1]:
-            self._padding += [own, own + count * len(tiling.to_outputs) - extent]
+        for (kept, *_), count, extent, own in [*zip(self._sizes, self._counts, result[2:], padding, strict=True)][::-1]:
+            self._padding += [own, own + count * kept - extent]
+        usual = max(_FEWEST_TILES, _PIECE_ELEMENTS // (len(b) * sum(weight.shape[:2])))
+        self._pieces, tiles = _pieces([result[0], *self._counts], usual)
         # All the products are one convolution of size 1, with a group for each.
         weight = (g.float() @ weight.detach().flatten(2).flatten(0, 1).T).view(-1, weight.shape[1], 1, 1)
         if bias is not None:
@@ -119,17 +124,44 @@ class TiledConvolution:
         self._multiply = kernels.Convolution(weight, bias, shape, Geometry([0, 0], [1, 1], [1, 1], len(b)))
 
     def __call__(self, x: Tensor, residual: Tensor | None = None, overwrite: bool = False) -> Tensor:
-        (tiles, products, taken), axes = self._of_inputs.shape, range(1, x.ndim - 1)
-        x = torch.nn.functional.pad(x.movedim(1, -1), self._padding)
-        for axis, (kept, _, size) in zip(axes, map(_sizes, self._tilings), strict=True):
-            x = x.unfold(axis, size, kept)
-        x = torch.bmm(self._of_inputs, x.movedim(len(axes) + 1, -1).reshape(tiles, taken, -1))
-        y = self._multiply(x.view(1, tiles, 1, -1).movedim(-1, 1)).movedim(1, -1).reshape(tiles, products, -1)
         count, channels, *extents = self._result
-        kept_sizes = [len(each.to_outputs) for each in self._tilings]
-        y = torch.bmm(self._to_outputs, y).view(count, *self._counts, *kept_sizes, channels)
-        for axis, extent in zip(axes, extents, strict=True):
-            y = y.movedim(len(axes) + 1, axis + 1).flatten(axis, axis + 1).narrow(axis, 0, extent)
-        y = y.contiguous().movedim(-1, 1)
-        y = y if residual is None else y.add_(residual)
+        x = torch.nn.functional.pad(x.movedim(1, -1), self._padding)
+        whole = [each * kept for each, (kept, *_) in zip(self._counts, self._sizes, strict=True)]
+        y = outputs = x.new_empty(count, *whole, channels)
+        for axis, (kept, _, size) in enumerate(self._sizes, start=1):
+            x, outputs = x.unfold(axis, size, kept), outputs.unfold(axis, kept, kept)
+        x, outputs = x.movedim(len(extents) + 1, -1), outputs.movedim(len(extents) + 1, -1)
+        for piece in self._pieces:
+            place = outputs[piece]
+            found = self._convolve(x[piece]).view(place.shape)
+            if self._rectifies and residual is None:
+                torch.clamp_min(found, 0, out=place)
+            else:
+                place.copy_(found)
+        y = y[:, *map(slice, extents)].movedim(-1, 1)
+        if residual is None:
+            return y
+        y = y.add_(residual)
         return y.relu_() if self._rectifies else y
+
+    def _convolve(self, x: Tensor) -> Tensor:
+        """From tiles, with their channels last, to their outputs."""
+        x = x.reshape(-1, self._of_inputs.shape[1], x.shape[-1])
+        tiles, products = len(x), len(self._of_inputs)
+        x = torch.bmm(self._of_inputs.expand(tiles, -1, -1), x)
+        y = self._multiply(x.view(1, tiles, 1, -1).movedim(-1, 1)).movedim(1, -1).reshape(tiles, products, -1)
+        return torch.bmm(self._to_outputs.expand(tiles, -1, -1), y)
+
+
+def _pieces(counts: Sequence[int], usual: int) -> tuple[list[tuple[slice, ...]], int]:
+    """Cut a grid of tiles into pieces of about `usual`: their indices, and the tiles in each.
+
+    The kernel is for one size, so the last piece may overlap the one before it.
+    """
+    spans, tiles = [], 1
+    for axis, count in enumerate(counts):
+        aim = min(count, max(1, usual // math.prod(counts[axis + 1 :])))
+        *_, size = min((-count % each, abs(each - aim), each) for each in range(-(-aim // 2), min(count, 2 * aim) + 1))
+        spans.append([slice(start, start + size) for start in (*range(0, count - size, size), count - size)])
+        tiles *= size
+    return list(product(*spans)), tiles
