@@ -1,5 +1,6 @@
 """The ``testnet`` command, timed as whole processes."""
 
+import re
 import subprocess
 import sys
 import sysconfig
@@ -24,16 +25,17 @@ def net():
     return nn.Sequential(nn.Linear(32, 128), nn.ReLU(), nn.Linear(128, 128), nn.ReLU(), nn.Linear(128, 10))
 
 def data(count=200_000):
-    return torch.randn(count, 32), torch.arange(count) % 10
+    return torch.randn(count, 32, generator=torch.Generator().manual_seed(0)), torch.arange(count) % 10
 """
 METRICS = ["accuracy", "fscore", "auc", "crossentropy"]
 LOOP = """
 with torch.inference_mode():
     net = mine.net().eval()
-    print(100 * (torch.cat([net(each) for each in x.split(4096)]).max(1).indices == t).float().mean())
+    print(100 * (torch.cat([net(each) for each in x.split(4096)]).max(1).indices == t).double().mean().item())
 """
 HITS = """import numpy as np
 new, old = ((each["y"].argmax(1) == each["t"]) for each in map(np.load, ["new.npz", "old.npz"]))
+print(100 * new.mean())
 """
 SCRIPTS = {
     "run mine:net mine:sized -m accuracy": "import mine, torch; x, t = mine.sized()" + LOOP,
@@ -47,7 +49,7 @@ from scipy.special import softmax
 from sklearn import calibration, metrics
 y, t = np.load("new.npz").values()
 p, predicted = softmax(y, 1), y.argmax(1)
-print(metrics.classification_report(t, predicted))
+print(100 * (t == predicted).mean(), metrics.classification_report(t, predicted))
 metrics.ConfusionMatrixDisplay.from_predictions(t, predicted).figure_.savefig("0.svg")
 calibration.CalibrationDisplay.from_predictions(t == predicted, p.max(1)).figure_.savefig("1.svg")
 for kind in (metrics.RocCurveDisplay, metrics.PrecisionRecallDisplay):
@@ -57,12 +59,13 @@ for kind in (metrics.RocCurveDisplay, metrics.PrecisionRecallDisplay):
     ax.figure.savefig("2.svg")
 """,
 }
-"""The report's script draws four of its eight plots, and has no intervals."""
+"""Each prints the accuracy first. The report's script draws four of its eight plots, and has no intervals."""
 
 
 def _process(*line, cwd=None, codes=(0,)):
     result = subprocess.run(line, cwd=cwd, capture_output=True, text=True)
     assert result.returncode in codes, result.stderr
+    return result.stdout
 
 
 def usage():
@@ -134,6 +137,10 @@ def commands():
             for line, script in SCRIPTS.items():
                 ours = partial(_process, SCRIPT, *line.split(), cwd=folder)
                 theirs = partial(_process, sys.executable, "-c", script, cwd=folder)
+                shown = ours() + "".join(map(Path.read_text, Path(folder).glob("*.html")))
+                expected = float(theirs().split()[0])
+                numbers = map(float, re.findall(r"(?<=[\s>])\d+(?:\.\d+)?(?=[\s<])", shown))
+                assert any(abs(each - expected) < 0.006 for each in numbers), line
                 times = interleaved({"ours": ours, "theirs": theirs}, 0)
                 cells[line] += [f"{times['ours']:.2f} s", f"{times['theirs'] / times['ours']:.2f}"]
     return "\n" + "\n".join([*lines, *(f"| `{line}` | {' | '.join(each)} |" for line, each in cells.items())]), True

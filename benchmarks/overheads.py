@@ -11,8 +11,10 @@ import pandas as pd
 import torch
 from torch.utils.data import DataLoader, TensorDataset
 
-from benchmarks import models, peers
+from benchmarks import models
+from benchmarks.features.sources import of_arrays, of_batches, split
 from benchmarks.harness import interleaved
+from benchmarks.scaling import Generated
 from benchmarks.workloads import FOUR_METRICS
 from testnet import testnet
 from testnet.datastores import ArrayDatastore, combine
@@ -29,15 +31,23 @@ def import_time():
 
 
 def small_call():
-    net, x, labels = models.mlp(32, 128, 128, 10).eval(), torch.randn(100, 32), torch.arange(100) % 10
-    calls = {
-        "ours": lambda: testnet(net, x, labels, "accuracy", execution_environment="cpu"),
-        "loop": lambda: 100 * (peers.forward_loop(net, x, 128).argmax(1) == labels).double().mean().item(),
-    }
-    assert abs(calls["ours"]() - calls["loop"]()) < 1e-9
-    times = interleaved(calls, most=300)
-    extra = 1000 * (times["ours"] - times["loop"])
-    return f"small call: {extra:.2f} ms over the loop's {1000 * times['loop']:.2f} ms (at most 3 ms)", extra <= 3
+    net, x, labels = models.mlp(32, 128, 128, 10).eval(), torch.randn(100, 32).round(decimals=3), torch.arange(100) % 10
+    frame, items, extras = pd.DataFrame(x.numpy()).add_prefix("x").assign(label=labels.numpy()), Generated(100), {}
+    with tempfile.TemporaryDirectory() as folder:
+        frame.to_csv(path := Path(folder) / "test.csv", index=False)
+        contests = {
+            "arrays": ((x, labels), lambda: of_arrays(net, x, labels)),
+            "a DataFrame": ((frame,), lambda: of_arrays(net, *split(frame))),
+            "a Dataset": ((items,), lambda: of_batches(net, DataLoader(items, 128))),
+            "a CSV file": ((path,), lambda: of_arrays(net, *split(pd.read_csv(path)))),
+        }
+        for name, (data, loop) in contests.items():
+            ours = partial(testnet, net, *data, "accuracy", execution_environment="cpu")
+            assert abs(ours() - loop()) < 1e-9
+            times = interleaved({"ours": ours, "loop": loop}, most=300)
+            extras[name] = 1000 * (times["ours"] - times["loop"])
+    listed = ", ".join(f"{each:.1f} ms on {name}" for name, each in extras.items())
+    return f"a call on 100 rows, over the loop: {listed} (at most 3 ms)", max(extras.values()) <= 3
 
 
 def containers():

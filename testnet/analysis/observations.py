@@ -14,7 +14,7 @@ from testnet.analysis.record import Record, in_order
 from testnet.analysis.samples import Slicing
 from testnet.core.cases import FEW_CHANNELS
 from testnet.core.errors import brief, invalid
-from testnet.core.spelling import plain
+from testnet.core.spelling import plain, spelt_as
 from testnet.metrics.base import mean_of
 from testnet.metrics.statistics import Values
 
@@ -106,19 +106,14 @@ def observation_table(record: Record) -> pd.DataFrame:
     return pd.DataFrame(columns, copy=False).rename_axis("observation")
 
 
-def _find_column(name: Hashable, columns: pd.Index[Any], argument: str) -> Hashable:
-    alike = [name] if name in columns else [each for each in columns if plain(str(each)) == plain(str(name))]
-    if len(alike) != 1:
-        raise invalid(argument, f"a column of the observations, one of {brief(columns.tolist())}", brief(name))
-    return alike[0]
-
-
 def column_of(record: Record, table: Any, given: Any, argument: str) -> pd.Series[Any]:
     """The values that were given, or the column that they name. `table` makes the table of observations."""
     if not isinstance(given, str | int):
         return as_column(given, record.count, argument)
     frame = record.description.frame if given in record.description.frame.columns else table()
-    return frame[_find_column(given, frame.columns, argument)]
+    if len(alike := spelt_as(given, frame.columns)) != 1:
+        raise invalid(argument, f"a column of the observations, one of {brief(frame.columns.tolist())}", brief(given))
+    return frame[alike[0]]
 
 
 def _combined(record: Record, table: Any, names: list[str]) -> pd.Series[Any]:

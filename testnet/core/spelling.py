@@ -2,7 +2,7 @@
 
 import difflib
 import functools
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Hashable, Mapping
 from typing import Any
 
 from testnet.core.errors import TestnetError, brief, invalid
@@ -14,6 +14,11 @@ _SEPARATORS = str.maketrans("", "", "_- ")
 def plain(word: str) -> str:
     """The form in which two spellings of a name are equal."""
     return word.translate(_SEPARATORS).lower()
+
+
+def spelt_as(name: Hashable, names: Collection[Hashable]) -> list[Hashable]:
+    """The names that equal this one, or else those that are other spellings of it."""
+    return [each for each in names if each == name] or [each for each in names if plain(str(each)) == plain(str(name))]
 
 
 def choose(argument: str, word: object, valid: Collection[str]) -> str:

@@ -86,7 +86,9 @@ class Converter:
 
 def guess_type(cells: Sequence[str], decimal: str | None) -> Any:
     """The Arrow type to parse a column as, if it goes on as it starts: plain numbers, or else text."""
-    numbers = _cast(pa.array([cell for cell in cells if cell], pa.string()), None) if any(cells) else None
+    filled = [cell for cell in cells if cell]
+    known = pa.float64() if any("." in cell for cell in filled) else None
+    numbers = _cast(pa.array(filled, pa.string()), known) if filled else None
     return pa.string() if numbers is None or (decimal == "," and numbers.type != pa.int64()) else numbers.type
 
 
@@ -123,7 +125,8 @@ def _cast(cells: Any, known: Any) -> Any:
     """The cells as integers, else as floats, else None."""
     for dtype in [pa.float64()] if known == pa.float64() else [pa.int64(), pa.float64()]:
         with suppress(pa.ArrowInvalid):
-            cells[:_HEAD].cast(dtype)  # A cast that fails is slow, so a few cells go first.
+            if len(cells) > 4 * _HEAD:  # A cast that fails is slow, so a few cells go first.
+                cells[:_HEAD].cast(dtype)
             return cells.cast(dtype)
     return None
 

@@ -33,7 +33,7 @@ def _cells(row: Row, columns: Sequence[int]) -> list[str]:
 
 def _is_numeric(cells: Sequence[str]) -> bool:
     values = sum(map(is_value, cells))
-    return values > 0 and values >= sum(map(is_word, cells))
+    return values > 0 and (values == len(cells) or values >= sum(map(is_word, cells)))
 
 
 def _is_data(row: Row, numeric: Sequence[int], width: int) -> bool:

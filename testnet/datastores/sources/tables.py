@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from testnet.core.checks import is_integer
 from testnet.core.errors import TestnetError, brief, invalid
-from testnet.core.spelling import plain
+from testnet.core.spelling import spelt_as
 from testnet.datastores.sources.given import Listed, is_array, members
 from testnet.datastores.sources.items import DESCRIBING, Parts
 from testnet.datastores.sources.needs import Needs
@@ -22,9 +22,7 @@ if TYPE_CHECKING:
 def find_column(name: Hashable, frame: Iterable[Hashable], argument: str) -> Hashable:
     """The column of this name, in any letter case; or for an integer that names none, at this position."""
     columns = list(frame)
-    alike = [each for each in columns if each == name] or [
-        each for each in columns if plain(str(each)) == plain(str(name))
-    ]
+    alike = spelt_as(name, columns)
     if len(alike) == 1:
         return alike[0]
     if not alike and isinstance(name, int) and -len(columns) <= name < len(columns):
