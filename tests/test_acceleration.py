@@ -101,6 +101,7 @@ class ShiftedNorm(nn.BatchNorm2d):
         lambda s, x: s.a((x - OFFSET.to(x.device)) / 2),
         lambda s, x: F.conv2d(x, s.a.weight - s.a.weight.mean(), s.m.weight.repeat(2)[::2], padding="same"),
         lambda s, x: F.conv2d(x, s.b.weight.expand(4, 4, 2, 2), padding="same"),
+        lambda s, x: F.relu(F.conv2d(x, s.a.weight[..., :2], padding="same") + s.b(x)),
         lambda s, x: F.max_pool2d(s.a(x), 2, ceil_mode=True, dilation=2),
         lambda s, x: F.max_pool2d(s.a(x), 2, return_indices=True)[0],
         lambda s, x: torch.cat(s.a(x).chunk(2, 1)[::-1], 1),
@@ -146,12 +147,22 @@ def test_activations(activation, plans):
 @pytest.mark.parametrize("axes", [1, 2, 3])
 @pytest.mark.parametrize(
     "options",
-    [{}, {"stride": 2, "padding": 1}, {"groups": 4, "dilation": 2}, {"padding": 1, "padding_mode": "reflect"}],
+    [
+        {},
+        {"stride": 2, "padding": 1},
+        {"groups": 4, "dilation": 2},
+        {"padding": 1, "padding_mode": "reflect"},
+        {"kernel_size": 4, "padding": "same"},
+        {"stride": 3, "padding": 13},
+        {"groups": 4, "dilation": 5, "padding": 5},
+    ],
 )
+@pytest.mark.filterwarnings("ignore:Using padding='same'")
 @anywhere
 def test_convolutions(axes, options, plans, on):
     conv, batch_norm, pool = (getattr(nn, f"{name}{axes}d") for name in ("Conv", "BatchNorm", "MaxPool"))
-    net = nn.Sequential(conv(4, 8, 3, **options), norm(batch_norm, 8), nn.ReLU(), pool(3, 2, 1), conv(8, 1, 1))
+    first = conv(4, 8, **{"kernel_size": 3} | options)
+    net = nn.Sequential(first, norm(batch_norm, 8), nn.ReLU(), pool(3, 2, 1), conv(8, 1, 1))
     check(net, plans, "replay", torch.randn(19, 4, *[7, 8, 9][:axes]), on=on)
 
 

@@ -46,6 +46,8 @@ def at_any_cost(monkeypatch):
         ((2,), 0, (9,), 4),
         ((5,), 9, (3,), 6),
         ((39,), "same", (50,), 64),
+        ((8,), "same", (50,), 24),
+        ((2, 3), "same", (6, 7), 6),
         ((3, 3), 1, (7, 10), 4),
         ((3, 3), 1, (3, 7), 5),
         ((3, 3), (0, 2), (8, 5), 6),
@@ -56,6 +58,7 @@ def at_any_cost(monkeypatch):
     ],
 )
 @pytest.mark.parametrize("bias", [False, True])
+@pytest.mark.filterwarnings("ignore:Using padding='same'")
 def test_every_shape_of_tile(kernel, padding, shape, size, bias, tiled, at_any_cost, monkeypatch):
     monkeypatch.setattr(tiling, "_TILE_SIZES", [size])
     layer = getattr(nn, f"Conv{len(kernel)}d")(3, 5, kernel, padding=padding, bias=bias)
@@ -104,6 +107,8 @@ ENDINGS = {
     "a masked mean": (lambda y: (y * (torch.arange(y.shape[2]) < 20)).mean(2), 0),
     "a mask for each observation": (lambda y: (y * (torch.arange(54).expand(len(y), 1, 54) < 20)).mean(2), 0),
     "a gated mean": (lambda y: (y * y.mean(2, keepdim=True).sigmoid()).mean(2), 1),
+    "a cropped mean": (lambda y: nn.functional.pad(y, (0, -40)).mean(2), 0),
+    "a padded mean": (lambda y: nn.functional.pad(y, (1, 2)).mean(2), 1),
     "a bounded mean": (lambda y: y.tanh().mean(2), 0),
     "a maximum": (lambda y: nn.functional.max_pool1d(y, y.shape[2]).mean(2), 0),
     "a mean beside a step": (lambda y: y.mean(2) + y[..., 0], 0),

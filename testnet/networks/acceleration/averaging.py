@@ -11,7 +11,7 @@ from testnet.networks.tape import MAYBE_VIEWS, Step, Value
 
 # These neither bound a large value nor leave part of the positions out.
 _PASSING = frozenset(
-    """add iadd batch_norm cat conv1d conv2d conv3d elu gelu hardswish leaky_relu mish prelu relu silu
+    """add iadd batch_norm cat conv1d conv2d conv3d elu gelu group_norm hardswish leaky_relu mish prelu relu silu
     adaptive_avg_pool1d adaptive_avg_pool2d adaptive_avg_pool3d avg_pool1d avg_pool2d avg_pool3d""".split()  # noqa: SIM905
 )
 
@@ -44,6 +44,8 @@ def _passes(step: Step, value: Value) -> bool:
     if step.name.strip("_") in ("mul", "imul"):  # by a factor for each channel, which is no mask of positions
         shape = step.results[0].shape
         return all(each is value or each.shape[2 - len(shape) :].numel() == 1 for each in step.reads)
+    if step.name == "pad":
+        return min(step.argument(1, "pad"), default=0) >= 0
     if step.name in ("max_pool1d", "max_pool2d", "max_pool3d"):  # the maximum of all positions would tie
         return bool(pooling_windows(step)) and step.results[0].shape[2:].numel() > 1
     return step.name.strip("_") in _PASSING

@@ -140,7 +140,7 @@ class _Fusion:
             fits = len(weight.shape) == 2 and len(x.shape) > 1 and (bias is None or bias.shape == weight.shape[:1])
             if not fits or x.shape.numel() * weight.shape[0] < kernels.SMALLEST_PRODUCT:
                 return None
-        elif len(x.shape) != len(weight.shape) or kernels.geometry_of(step) is None:
+        elif len(x.shape) != len(weight.shape):
             return None
         layer = _Layer([step], weight.constant, constant_of(bias), tilings=self._tilings.get(step))
         for absorb in (self._absorb_norm, self._absorb_sum, self._absorb_activation):
@@ -202,8 +202,8 @@ class _Fusion:
         if first.name == "linear":
             kernel = kernels.linear(weight, layer.bias, x.shape[:-1].numel(), layer.activation)
         elif layer.tilings:
-            shape, padding = layer.result.shape, kernels.geometry_of(first).padding
-            kernel = TiledConvolution(weight, layer.bias, shape, padding, layer.activation, layer.tilings)
+            shape, sides = layer.result.shape, kernels.geometry_of(first).sides
+            kernel = TiledConvolution(weight, layer.bias, shape, sides, layer.activation, layer.tilings)
         else:
             kind, dtype = kernels.Convolution if self._on_cpu else cudnn.Convolution, first.results[0].dtype
             weight, bias = weight.to(dtype), None if layer.bias is None else layer.bias.to(dtype)

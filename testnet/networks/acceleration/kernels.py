@@ -6,6 +6,7 @@ The oneDNN operators are private to PyTorch, so `available` looks for them first
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
+from itertools import chain, zip_longest
 from typing import Any, NamedTuple
 
 import torch
@@ -60,6 +61,22 @@ class Geometry(NamedTuple):
     stride: list[int]
     dilation: list[int]
     groups: int
+    uneven: Sequence[int] = ()
+    """What "same" pads further at the end of each axis, for a kernel of even size."""
+
+    @property
+    def sides(self) -> list[tuple[int, int]]:
+        return [(own, own + more) for own, more in zip_longest(self.padding, self.uneven, fillvalue=0)]
+
+    @property
+    def pads_slowly(self) -> bool:
+        """With so much padding oneDNN gives up its quick kernels, as measured with AVX2."""
+        return self.padding[-1] > 12 if self.dilation[-1] == 1 else self.groups > 1 and self.padding[-1] > 4
+
+
+def padded(x: Tensor, sides: Sequence[tuple[int, int]]) -> Tensor:
+    """With zeros before and after each axis of positions, in channels-last order."""
+    return torch.nn.functional.pad(x.movedim(1, -1), (0, 0, *chain.from_iterable(reversed(sides)))).movedim(-1, 1)
 
 
 def per_axis(value: int | Sequence[int], count: int) -> list[int]:
@@ -130,11 +147,8 @@ class Convolution:
         activation: Activation = IDENTITY,
     ) -> None:
         weight, bias = _packable(weight, bias)
-        self._layer = (
-            _ONEDNN._reorder_convolution_weight(weight, *geometry, list(input_shape)),
-            bias,
-            *geometry,
-        )
+        options = geometry.padding, geometry.stride, geometry.dilation, geometry.groups
+        self._layer = (_ONEDNN._reorder_convolution_weight(weight, *options, list(input_shape)), bias, *options)
         self._activation = (activation.name, list(activation.scalars), activation.algorithm)
 
     def __call__(self, x: Tensor, residual: Tensor | None = None, overwrite: bool = False) -> Tensor:
@@ -157,6 +171,11 @@ def for_any_axes(
     activation: Activation = IDENTITY,
 ) -> Callable[..., Tensor]:
     """A convolution of this kind. One along a single axis sees images of height 1: only they have channels last."""
+    if any(geometry.uneven) or (weight.is_cpu and geometry.pads_slowly):
+        sides, bare = geometry.sides, geometry._replace(padding=[0] * len(geometry.padding), uneven=())
+        shape = [*input_shape[:2], *(size + sum(each) for size, each in zip(input_shape[2:], sides, strict=True))]
+        unpadded = for_any_axes(kind, weight, bias, shape, bare, activation)
+        return lambda x, *rest: unpadded(padded(x, sides), *rest)
     if weight.ndim > 3:
         return kind(weight, bias, input_shape, geometry, activation)
     flat = Geometry([0, *geometry.padding], [1, *geometry.stride], [1, *geometry.dilation], geometry.groups)
@@ -170,18 +189,16 @@ def for_any_axes(
 
 def convolution_geometry(
     weight_shape: Sequence[int], stride: Any = 1, padding: Any = 0, dilation: Any = 1, groups: int = 1
-) -> Geometry | None:
-    """The arguments of ``F.conv2d`` as `Convolution` takes them; None for padding that is not symmetric."""
+) -> Geometry:
+    """From the arguments of ``F.conv2d``."""
     axes = len(weight_shape) - 2
-    dilation = per_axis(dilation, axes)
-    if padding == "same":
-        spans = [step * (size - 1) for step, size in zip(dilation, weight_shape[2:], strict=True)]
-        if any(span % 2 for span in spans):
-            return None
-        padding = [span // 2 for span in spans]
-    return Geometry(per_axis(0 if padding == "valid" else padding, axes), per_axis(stride, axes), dilation, groups)
+    stride, dilation = per_axis(stride, axes), per_axis(dilation, axes)
+    if padding != "same":
+        return Geometry(per_axis(0 if padding == "valid" else padding, axes), stride, dilation, groups)
+    spans = [step * (size - 1) for step, size in zip(dilation, weight_shape[2:], strict=True)]
+    return Geometry([span // 2 for span in spans], stride, dilation, groups, [span % 2 for span in spans])
 
 
-def geometry_of(step: Step) -> Any:
+def geometry_of(step: Step) -> Geometry:
     options = {name: value for name, value in step.kwargs.items() if name != "bias"}
     return convolution_geometry(step.reads[1].shape, *step.args[3:], **options)

@@ -61,7 +61,8 @@ class Routing(TorchFunctionMode):
         if key not in self._kernels or self._kernels[key][0] != shape:
             if shape is None:
                 self._kernels[key] = shape, kernels.Linear(weight, bias, x.shape[:-1].numel())
-            elif (geometry := kernels.convolution_geometry(weight.shape, *options)) and x.ndim == weight.ndim:
+            elif x.ndim == weight.ndim:
+                geometry = kernels.convolution_geometry(weight.shape, *options)
                 self._kernels[key] = shape, kernels.for_any_axes(kernels.Convolution, weight, bias, shape, geometry)
             else:
                 return None

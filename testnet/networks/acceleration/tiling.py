@@ -65,8 +65,9 @@ def choose_tilings(tape: Tape, steps: list[Step], calls: int = 1) -> dict[Step, 
 
 
 def _quickest(step: Step, calls: int) -> list[Tiling] | None:
-    if len(step.args) < 2 or not (geometry := kernels.geometry_of(step)):
+    if len(step.args) < 2:
         return None
+    geometry = kernels.geometry_of(step)
     (outputs, inputs, *widths), result = step.reads[1].shape, step.results[0].shape
     if {*geometry.stride, *geometry.dilation, geometry.groups} != {1} or len(result) != len(widths) + 2:
         return None
@@ -103,7 +104,7 @@ class TiledConvolution:
         weight: Tensor,
         bias: Tensor | None,
         result: Sequence[int],
-        padding: Sequence[int],
+        sides: Sequence[tuple[int, int]],
         activation: Activation,
         tilings: Sequence[Tiling],
     ) -> None:
@@ -111,9 +112,11 @@ class TiledConvolution:
         self._sizes, self._result = list(map(_sizes, tilings)), result
         self._counts, self._rectifies = _counts(tilings, result[2:]), activation.name == "relu"
         self._to_outputs, self._of_inputs = a.float(), b.float()
-        self._padding = [0, 0]
-        for (kept, *_), count, extent, own in [*zip(self._sizes, self._counts, result[2:], padding, strict=True)][::-1]:
-            self._padding += [own, own + count * kept - extent]
+        self._covered = [count * kept for count, (kept, *_) in zip(self._counts, self._sizes, strict=True)]
+        self._sides = [
+            (before, after + covered - extent)
+            for (before, after), covered, extent in zip(sides, self._covered, result[2:], strict=True)
+        ]
         usual = max(_FEWEST_TILES, _PIECE_ELEMENTS // (len(b) * sum(weight.shape[:2])))
         self._pieces, tiles = _pieces([result[0], *self._counts], usual)
         # All the products are one convolution of size 1, with a group for each.
@@ -125,9 +128,8 @@ class TiledConvolution:
 
     def __call__(self, x: Tensor, residual: Tensor | None = None, overwrite: bool = False) -> Tensor:
         count, channels, *extents = self._result
-        x = torch.nn.functional.pad(x.movedim(1, -1), self._padding)
-        whole = [each * kept for each, (kept, *_) in zip(self._counts, self._sizes, strict=True)]
-        y = outputs = x.new_empty(count, *whole, channels)
+        x = kernels.padded(x, self._sides).movedim(1, -1)
+        y = outputs = x.new_empty(count, *self._covered, channels)
         for axis, (kept, _, size) in enumerate(self._sizes, start=1):
             x, outputs = x.unfold(axis, size, kept), outputs.unfold(axis, kept, kept)
         x, outputs = x.movedim(len(extents) + 1, -1), outputs.movedim(len(extents) + 1, -1)
