@@ -1,4 +1,4 @@
-"""The fixed costs: importing the package, a call on next to no data, and getting at the data."""
+"""The fixed costs: importing the package, a call on little data, and getting at the data."""
 
 import subprocess
 import sys
@@ -8,10 +8,11 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+import timm
 import torch
 from torch.utils.data import DataLoader, TensorDataset
 
-from benchmarks import models
+from benchmarks import models, peers
 from benchmarks.features.sources import of_arrays, of_batches, split
 from benchmarks.harness import interleaved
 from benchmarks.scaling import Generated
@@ -48,6 +49,23 @@ def small_call():
             extras[name] = 1000 * (times["ours"] - times["loop"])
     listed = ", ".join(f"{each:.1f} ms on {name}" for name, each in extras.items())
     return f"a call on 100 rows, over the loop: {listed} (at most 3 ms)", max(extras.values()) <= 3
+
+
+def short_runs():
+    """Deep networks on few images, where preparing the tuned path is a good part of the call."""
+    x, labels, ratios = torch.randn(192, 3, 96, 96), torch.arange(192) % 10, {}
+    for name in ("resnet34", "seresnet18", "wide_resnet50_2", "darknet53", "repvgg_a1", "vgg13_bn", "inception_v3"):
+        torch.manual_seed(0)
+        net = models.with_statistics(timm.create_model(name, num_classes=10), x[:32])
+        calls = {
+            "ours": partial(testnet, net, x, labels, "crossentropy", execution_environment="cpu"),
+            "loop": lambda net=net: torch.nn.functional.cross_entropy(peers.forward_loop(net, x, 128), labels),
+        }
+        np.testing.assert_allclose(calls["ours"](), calls["loop"](), rtol=1e-4)
+        times = interleaved(calls, 0)
+        ratios[name] = times["loop"] / times["ours"]
+    listed = ", ".join(f"{name} {ratio:.1f}×" for name, ratio in ratios.items())
+    return f"192 images of 96², against the usual loop: {listed} (at least 2×)", min(ratios.values()) >= 2
 
 
 def containers():
@@ -88,4 +106,4 @@ def csv_reading():
     ) <= 1.2
 
 
-CHECKS = {"containers": containers, "csv": csv_reading, "import": import_time, "small": small_call}
+CHECKS = {"containers": containers, "csv": csv_reading, "import": import_time, "short": short_runs, "small": small_call}
