@@ -5,7 +5,7 @@ import torch
 from torch import nn
 
 from testnet import minibatchpredict, testnet
-from testnet.networks.acceleration import kernels, replay, tiling
+from testnet.networks.acceleration import kernels, tiling
 from tests.helpers import Lambda, eager
 
 pytestmark = [
@@ -17,15 +17,15 @@ pytestmark = [
 @pytest.fixture
 def tiled(monkeypatch, plans):
     """A function that checks a network's outputs, and counts the layers that ran by tiles."""
-    found, fuse = [], replay.fuse
     monkeypatch.setattr(kernels, "has_quick_linear", lambda: False)
-    monkeypatch.setattr(replay, "fuse", lambda *given: found.extend(fuse(*given)) or found)
+    used, convolve = set(), tiling.TiledConvolution._convolve
+    monkeypatch.setattr(tiling.TiledConvolution, "_convolve", lambda self, x: used.add(self) or convolve(self, x))
 
     def check(net, x):
         expected, outputs = eager(net, x), minibatchpredict(net, x, mini_batch_size=4)
         torch.testing.assert_close(outputs, expected, rtol=1e-5, atol=3e-5, equal_nan=True)
         assert plans().tuning.acceleration == "replay", plans()
-        return sum(isinstance(step.function, tiling.TiledConvolution) for step in found)
+        return len(used)
 
     return check
 
@@ -123,6 +123,24 @@ def test_a_sentinel_spoils_no_output_that_torch_keeps_from_it(ending, tiled, at_
     x[9:, :, 30] = 1e9
     net = Lambda(lambda s, x: end(s.layer(x).relu()), layer=nn.Conv1d(1, 54, 7))  # as many channels as steps
     assert tiled(net, x) == count
+
+
+@pytest.mark.parametrize("value", [1e6, 1e9, 1e20])
+@pytest.mark.parametrize("first", [2, 13])
+@pytest.mark.parametrize("dropped", ["by a pool", "by a stride", "by ReLU"])
+def test_a_sentinel_that_the_network_drops(dropped, first, value, tiled, at_any_cost):
+    layer, x = nn.Conv1d(4, 4, 8), torch.randn(19, 4, 60)
+    rest = {"by a pool": nn.MaxPool1d(2), "by a stride": nn.Conv1d(4, 4, 1, 3), "by ReLU": nn.Identity()}[dropped]
+    if dropped == "by ReLU":
+        layer.weight.data.abs_()
+    x[first::5, :, -1] = -value
+    tiled(nn.Sequential(layer, nn.ReLU(), rest, nn.AdaptiveAvgPool1d(1)), x)
+
+
+def test_a_norm_would_magnify_the_rounding_of_a_blank_image(tiled, at_any_cost):
+    x = torch.randn(19, 8, 9, 9)
+    x[9:] = 1.3
+    assert tiled(nn.Sequential(nn.Conv2d(8, 8, 3), nn.GroupNorm(8, 8), nn.ReLU(), nn.AdaptiveAvgPool2d(1)), x) == 0
 
 
 def test_the_same_pattern_at_two_places_ties(tiled, at_any_cost):

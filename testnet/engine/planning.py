@@ -174,8 +174,8 @@ class _Planner:
         size = min(self._job.largest_batch, self._job.options.plain_batch_size)
         warn(
             "The network gives an observation another output alone than within a batch: it is stochastic, keeps "
-            f"state, or mixes the observations of a batch. It runs in plain mini-batches of {size}, in data order, "
-            "and the result may depend on that size."
+            "state, mixes the observations of a batch, or greatly magnifies rounding. It runs in plain mini-batches "
+            f"of {size}, in data order, and the result may depend on that size, which mini_batch_size sets."
         )
         outputs = replace(self._probe, trial=replace(self._trial, caller=self._fresh_caller())).with_time_axes(outputs)
         batching = replace(self._in_data_order(size), sequencing=replace(self._probe.sequencing, trims=False))

@@ -11,7 +11,7 @@ from testnet.networks.tape import MAYBE_VIEWS, Step, Value
 
 # These neither bound a large value nor leave part of the positions out.
 _PASSING = frozenset(
-    """add iadd batch_norm cat conv1d conv2d conv3d elu gelu group_norm hardswish leaky_relu mish prelu relu silu
+    """add iadd batch_norm cat conv1d conv2d conv3d elu gelu hardswish leaky_relu mish prelu relu silu
     adaptive_avg_pool1d adaptive_avg_pool2d adaptive_avg_pool3d avg_pool1d avg_pool2d avg_pool3d""".split()  # noqa: SIM905
 )
 

@@ -1,8 +1,8 @@
 """Rewrite a tape's steps into fewer and faster ones that compute the same."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import Any
+from functools import partial
 
 import torch
 from torch import Tensor
@@ -49,6 +49,16 @@ class _Layer:
     @property
     def result(self) -> Value:
         return self.steps[-1].results[0]
+
+    def scaled_weight(self) -> Tensor:
+        return self.weight if self.scale is None else self.weight * self.scale
+
+    def direct_convolution(self) -> Callable[..., Tensor]:
+        first = self.steps[0]
+        kind, dtype = kernels.Convolution if self.weight.is_cpu else cudnn.Convolution, first.results[0].dtype
+        weight, bias = self.scaled_weight().to(dtype), None if self.bias is None else self.bias.to(dtype)
+        geometry = kernels.geometry_of(first)
+        return kernels.for_any_axes(kind, weight, bias, first.reads[0].shape, geometry, self.activation)
 
 
 def fuse(tape: Tape, workers: int) -> list[Step]:
@@ -116,7 +126,7 @@ class _Fusion:
                 composite = composites.rebuilt(step, self._uses) if self._on_cpu else None
                 rewritten.append(composite or _order_free(step, self._on_cpu))
             elif kernel := fused.get(step):
-                if self._on_cpu and (layers[step].activation.hides_nan or layers[step].tilings):
+                if self._on_cpu and layers[step].activation.hides_nan:
                     rewritten.extend(_guards(kernel, finite))
                 rewritten.append(kernel)
             else:
@@ -197,17 +207,14 @@ class _Fusion:
 
     def _kernel(self, layer: _Layer) -> Step:
         first, residual = layer.steps[0], layer.residual
-        x, weight = first.args[0], layer.weight if layer.scale is None else layer.weight * layer.scale
-        kernel: Any
+        x, bias, activation = first.args[0], layer.bias, layer.activation
         if first.name == "linear":
-            kernel = kernels.linear(weight, layer.bias, x.shape[:-1].numel(), layer.activation)
+            kernel = kernels.linear(layer.scaled_weight(), bias, x.shape[:-1].numel(), activation)
         elif layer.tilings:
-            shape, sides = layer.result.shape, kernels.geometry_of(first).sides
-            kernel = TiledConvolution(weight, layer.bias, shape, sides, layer.activation, layer.tilings)
+            weight, shape, sides = layer.scaled_weight(), layer.result.shape, kernels.geometry_of(first).sides
+            kernel = TiledConvolution(weight, bias, shape, sides, activation, layer.tilings, layer.direct_convolution)
         else:
-            kind, dtype = kernels.Convolution if self._on_cpu else cudnn.Convolution, first.results[0].dtype
-            weight, bias = weight.to(dtype), None if layer.bias is None else layer.bias.to(dtype)
-            kernel = kernels.for_any_axes(kind, weight, bias, x.shape, kernels.geometry_of(first), layer.activation)
+            kernel = layer.direct_convolution()
         if residual is None:
             return Step(kernel, "fused", (x,), {}, [layer.result])
         ours = residual.root in self._uses.made_at and residual.root is not x.root
@@ -216,7 +223,7 @@ class _Fusion:
 
 
 def _guards(kernel: Step, finite: set[Value]) -> Iterator[Step]:
-    """Steps that refuse a batch whose NaN this kernel would hide or spread."""
+    """Steps that refuse a batch whose NaN this kernel would hide."""
     for value in kernel.reads:
         if value not in finite:
             finite.add(value)
@@ -224,9 +231,11 @@ def _guards(kernel: Step, finite: set[Value]) -> Iterator[Step]:
 
 
 def _order_free(step: Step, on_cpu: bool) -> Step:
-    """The step in a form that works, and is quick, on channels-last tensors."""
+    """The step in a form that is right, and quick, on channels-last tensors."""
     if step.name in ("view", "view_as") and step.results[0].dtype == step.reads[0].dtype:
         return Step(torch.reshape, "reshape", (step.reads[0], step.results[0].shape), {}, step.results)
+    if on_cpu and step.name in kernels.GROUP_NORMS:
+        return Step(partial(kernels.group_norm, step.function), step.name, step.args, step.kwargs, step.results)
     if on_cpu and step.name in ("max_pool1d", "max_pool2d", "max_pool3d") and (windows := pooling_windows(step)):
         return Step(max_pool, "max_pool", (step.reads[0], windows), {}, step.results)
     return step

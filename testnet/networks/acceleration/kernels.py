@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from testnet.networks.tape import Step
+from testnet.networks.tape import Step, replaced
 
 _ONEDNN: Any = torch.ops.mkldnn
 _OPERATORS = (
@@ -22,6 +22,7 @@ _OPERATORS = (
     "_reorder_convolution_weight",
     "_reorder_linear_weight",
 )
+GROUP_NORMS = ("group_norm", "native_group_norm")
 SMALLEST_PRODUCT = 1 << 19
 """With fewer multiplications than this, a call to oneDNN costs more than it saves."""
 
@@ -86,6 +87,12 @@ def per_axis(value: int | Sequence[int], count: int) -> list[int]:
 
 def channels_last(tensor: Tensor) -> Tensor:
     return tensor.contiguous(memory_format=torch.channels_last if tensor.ndim == 4 else torch.channels_last_3d)
+
+
+def group_norm(function: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+    """In the usual order. With channels last, torch loses the variance of values whose mean is large."""
+    args, kwargs = replaced((args, kwargs), Tensor, Tensor.contiguous)
+    return function(*args, **kwargs)
 
 
 def _packable(weight: Tensor, bias: Tensor | None) -> tuple[Tensor, Tensor | None]:

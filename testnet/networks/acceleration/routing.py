@@ -14,6 +14,7 @@ from testnet.core.batch import Key
 from testnet.networks.acceleration import kernels
 from testnet.networks.acceleration.recurrent import packed_lstm
 from testnet.networks.copying import is_plain
+from testnet.networks.recorder import operation_name
 from testnet.networks.runner import Runner
 
 _CONVOLUTIONS = (torch.conv1d, torch.conv2d, torch.conv3d)
@@ -41,6 +42,8 @@ class Routing(TorchFunctionMode):
                 return kernel(args[1])
         elif func is torch.lstm and self._unpacks and args[0].ndim == 2 and not args[7]:
             return packed_lstm(*args)
+        elif operation_name(func) in kernels.GROUP_NORMS:
+            return kernels.group_norm(func, *args, **(kwargs or {}))
         elif func is Tensor.view and not kwargs and not isinstance(args[1], torch.dtype):
             return args[0].reshape(*args[1:])
         return func(*args, **(kwargs or {}))

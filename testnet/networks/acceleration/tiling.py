@@ -5,7 +5,7 @@ It is for CPUs with AVX2 alone, on which the transforms, by torch's product, are
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cache, reduce
 from itertools import product
 from typing import NamedTuple
@@ -27,6 +27,8 @@ _TILE_SIZES = (4, 5, 6, 16, 24, 32, 48, 64, 128)
 _COPY, _FETCH = 60, 25
 _WORTHWHILE = 0.85
 _MOST_WEIGHTS = 1 << 24
+_WIDEST_RANGE = 1000
+"""Tiles round in proportion to their largest input, which may be this many times the usual one."""
 # Tiles go through in pieces that stay in the cache, but of enough tiles to repay fetching the weights.
 _PIECE_ELEMENTS, _FEWEST_TILES = 1 << 20, 256
 
@@ -97,7 +99,11 @@ def _counts(tilings: Sequence[Tiling], extents: Sequence[int]) -> list[int]:
 
 
 class TiledConvolution:
-    """activation(conv(x) + residual), of which it has ReLU. An input that is not finite would spoil its whole tile."""
+    """activation(conv(x) + residual), of which it has ReLU.
+
+    An input far larger than those of the first call, which is the one that is checked, would spoil its whole tile.
+    Such a call goes to the kernel that `direct` makes.
+    """
 
     def __init__(
         self,
@@ -107,7 +113,10 @@ class TiledConvolution:
         sides: Sequence[tuple[int, int]],
         activation: Activation,
         tilings: Sequence[Tiling],
+        direct: Callable[[], Callable[..., Tensor]],
     ) -> None:
+        self._direct = cache(direct)
+        self._limit: float | None = None
         a, g, b = (reduce(torch.kron, each) for each in zip(*tilings, strict=True))
         self._sizes, self._result = list(map(_sizes, tilings)), result
         self._counts, self._rectifies = _counts(tilings, result[2:]), activation.name == "relu"
@@ -127,8 +136,13 @@ class TiledConvolution:
         self._multiply = kernels.Convolution(weight, bias, shape, Geometry([0, 0], [1, 1], [1, 1], len(b)))
 
     def __call__(self, x: Tensor, residual: Tensor | None = None, overwrite: bool = False) -> Tensor:
+        given, x = x, kernels.padded(x, self._sides).movedim(1, -1).contiguous()
+        if self._limit is None:
+            sample = x.view(-1)[:: x.numel() >> 13 | 1]
+            self._limit = _WIDEST_RANGE * sample[sample != 0].abs().median().item()
+        if not all(abs(each.item()) < self._limit for each in x.aminmax()):
+            return self._direct()(given, residual, overwrite)
         count, channels, *extents = self._result
-        x = kernels.padded(x, self._sides).movedim(1, -1)
         y = outputs = x.new_empty(count, *self._covered, channels)
         for axis, (kept, _, size) in enumerate(self._sizes, start=1):
             x, outputs = x.unfold(axis, size, kept), outputs.unfold(axis, kept, kept)
