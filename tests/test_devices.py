@@ -158,21 +158,6 @@ def test_a_smaller_call_after_running_out_of_memory(options, room):
     assert testnet(net, x, y, metrics, **options) == pytest.approx(testnet(ample, x, y, metrics, **options), rel=1e-5)
 
 
-@cuda
-@pytest.mark.skipif(hasattr(torch, "sim"), reason="a simulated device has no limit")
-def test_a_gpu_that_really_runs_out_of_memory(plans):
-    net, x, labels = models.plain_stack().eval(), torch.randn(9000, 3, 32, 32), torch.arange(9000) % 10
-    expected, ample = testnet(net, x, labels, "crossentropy", **GPU), plans().tuning.batch_size
-    torch.cuda.empty_cache()
-    allowed = torch.cuda.memory_reserved() + (200 << 20)
-    torch.cuda.set_per_process_memory_fraction(allowed / torch.cuda.mem_get_info()[1])
-    try:
-        assert testnet(net, x, labels, "crossentropy", **GPU) == pytest.approx(expected, rel=1e-5)
-    finally:
-        torch.cuda.set_per_process_memory_fraction(1.0)
-    assert plans().tuning.batch_size < ample
-
-
 def test_one_observation_that_does_not_fit_is_the_models_error():
     def refuse(_, x):
         raise torch.OutOfMemoryError("CUDA out of memory")

@@ -266,3 +266,18 @@ def test_a_call_leaves_no_tensor_for_the_garbage_collector(metrics):
     finally:
         gc.set_debug(0)
         gc.garbage.clear()
+
+
+@pytest.mark.cuda
+def test_a_gpu_that_really_runs_out_of_memory(plans):
+    net, x, labels = models.plain_stack().eval(), torch.randn(9000, 3, 32, 32), torch.arange(9000) % 10
+    call = partial(testnet, net, x, labels, "crossentropy", execution_environment="gpu", compute_precision="float32")
+    expected, ample = call(), plans().tuning.batch_size
+    torch.cuda.empty_cache()
+    allowed = torch.cuda.memory_reserved() + (200 << 20)
+    torch.cuda.set_per_process_memory_fraction(allowed / torch.cuda.mem_get_info()[1])
+    try:
+        assert call() == pytest.approx(expected, rel=1e-5)
+    finally:
+        torch.cuda.set_per_process_memory_fraction(1.0)
+    assert plans().tuning.batch_size < ample
