@@ -276,10 +276,12 @@ def test_a_fused_relu_does_not_hide_nan(source, plans, on):
         testnet(net, x, torch.zeros_like(x), "mse", mini_batch_size=4)
 
 
-@pytest.mark.parametrize("method", ["replay", "routing"])
-def test_group_norm_keeps_the_variance_under_a_large_mean(method, plans):
-    net, x = nn.Sequential(nn.Conv2d(4, 4, 1), nn.GroupNorm(4, 4)), torch.randn(43, 4, 20, 20)
-    if method == "routing":
+@pytest.mark.parametrize(("form", "method"), [("plain", "replay"), ("hooked", "routing"), ("scripted", "routing")])
+@pytest.mark.filterwarnings("ignore:.*torch.jit.script")
+def test_group_norm_keeps_the_variance_under_a_large_mean(form, method, plans):
+    layer, x = nn.GroupNorm(4, 4), torch.randn(43, 4, 20, 20)
+    net = nn.Sequential(nn.Conv2d(4, 4, 1), script(layer) if form == "scripted" else layer)
+    if form == "hooked":
         net.register_forward_hook(lambda *_: None)
     x[30:] += 50
     check(net, plans, method, x)

@@ -71,13 +71,13 @@ class Accelerator:
         return tuning, None, expected
 
     def _build(self, tuning: Tuning, count: int) -> Caller:
-        caller, runner = self.trial.eager, self.trial.runner
-        unpacks = can_unpack(self.trial.seen.tape)
+        caller, runner, tape = self.trial.eager, self.trial.runner, self.trial.seen.tape
         if tuning.acceleration == "routing":
-            return replace(caller, forward=Routing(runner, unpacks))
+            return replace(caller, forward=Routing(runner, tape))
         if tuning.acceleration == "threads":
             runners = [self.copies.fresh() for _ in range(tuning.workers)]
-            return replace(caller, forward=_Pool([Routing(each, unpacks) if unpacks else each for each in runners]))
+            forwards = [Routing(each, tape) if can_unpack(tape) else each for each in runners]
+            return replace(caller, forward=_Pool(forwards))
         if tuning.acceleration == "compile":
             # One shape for every call, so that it compiles once. Varying sizes need another program only at 1.
             smallest = max(caller.smallest, min(2, count) if self.varied else count)

@@ -190,6 +190,7 @@ class Recorder(TorchFunctionMode):
         """The tape of the call that gave `outputs`."""
         self.tape.outputs = {key: self._value(tensor) for key, tensor in outputs.items()}
         if self._bypasses.happened:
+            self.tape.has_unseen_steps = True
             self._obstruct("part of it runs outside PyTorch's Python operations")
         for value, reference in self._foreign.items():
             # A tensor that no step made is a constant if it outlives the call. If not, unseen code made it.

@@ -95,6 +95,8 @@ class Tape:
     constants: list[Value] = field(default_factory=list)
     obstacle: str | None = None
     """Why the steps are not the whole of what the model does, if they are not."""
+    has_unseen_steps: bool = False
+    """Whether TorchScript or an extension ran operations of its own."""
 
     @property
     def writes_inputs(self) -> bool:

@@ -12,18 +12,21 @@ from torch.overrides import TorchFunctionMode
 
 from testnet.core.batch import Key
 from testnet.networks.acceleration import kernels
-from testnet.networks.acceleration.recurrent import packed_lstm
+from testnet.networks.acceleration.recurrent import can_unpack, packed_lstm
 from testnet.networks.copying import is_plain
 from testnet.networks.recorder import operation_name
 from testnet.networks.runner import Runner
+from testnet.networks.tape import Tape
 
 _CONVOLUTIONS = (torch.conv1d, torch.conv2d, torch.conv3d)
 
 
 class Routing(TorchFunctionMode):
-    def __init__(self, runner: Runner, unpacks: bool) -> None:
+    def __init__(self, runner: Runner, tape: Tape) -> None:
         super().__init__()
-        self._runner, self._unpacks = runner, unpacks
+        self._runner, self._unpacks = runner, can_unpack(tape)
+        # Unseen steps may hold a group norm, which needs the usual order.
+        self._keeps_order = tape.has_unseen_steps
         self._routes_linear = kernels.has_quick_linear()
         self._own = {id(tensor) for tensor in runner.tensors if tensor.dtype == torch.float32 and is_plain(tensor)}
         self._kernels: dict[Any, tuple[Any, Callable[[Tensor], Tensor]]] = {}
@@ -36,7 +39,7 @@ class Routing(TorchFunctionMode):
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         if (func is torch.nn.functional.linear or func in _CONVOLUTIONS) and not kwargs:
             if kernel := self._kernel(func, *args):
-                return kernel(args[0])
+                return kernel(args[0]).contiguous() if self._keeps_order else kernel(args[0])
         elif func is torch.addmm and len(args) == 3 and not kwargs:
             if kernel := self._kernel(func, args[1], args[2], args[0]):
                 return kernel(args[1])
