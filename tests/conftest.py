@@ -29,6 +29,7 @@ def plans(caplog):
 def always_tuned(monkeypatch):
     """Take the tuned path on data that is too small to repay it. Calls still need four mini-batches."""
     monkeypatch.setattr(tuning, "_FEWEST_MULTIPLICATIONS_PER_LAYER", 0)
+    monkeypatch.setattr(tuning, "_FEWEST_BYTES_PER_STEP", 0)
 
 
 def pytest_runtest_setup(item):

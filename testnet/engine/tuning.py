@@ -16,9 +16,13 @@ from testnet.networks.acceleration.uses import memory_order_hazard
 _FEWEST_CALLS = 4
 _AMPLE_CALLS = 32
 _FEWEST_MULTIPLICATIONS_PER_LAYER = 5e7
+_AMPLE_GPU_CALLS = 12
+_FEWEST_BYTES_PER_STEP = 7e5
+"""A GPU saves passes over the convolutions' results. So many for each multiprocessor repay preparing a step."""
 _MOST_WAITING_BYTES = 16 << 20
 _MOST_WEIGHTS = 1 << 29
 """The kernels hold a second copy of the weights."""
+_TOO_LITTLE = "there is too little data to repay the preparation"
 
 
 @dataclass(frozen=True)
@@ -54,7 +58,7 @@ def choose_tuning(trial: Trial, copies: Copies, work: Workload, options: Options
         # The tape may not show how much memory a call takes, and the model may keep buffers of a usual size.
         most = min(most, options.mini_batch_size or DEFAULT_BATCH_SIZE * (8 if cost.layers else 1))
 
-    def sized(sharing: int) -> int:
+    def sized(sharing: int, most: int = most) -> int:
         if work.fixed_size:
             return min(count, work.most, work.fixed_size)
         size = min(count, max(trial.caller.smallest, min(most, cost.batch_size(copies.device, sharing))))
@@ -62,9 +66,10 @@ def choose_tuning(trial: Trial, copies: Copies, work: Workload, options: Options
 
     size = sized(1)
     if copies.device.type != "cpu":
-        reason = _why_not_cudnn(copies, cost, work) or _why_not_rewrite(trial, copies, cost, count, size)
+        part = sized(1, min(most, max(2, count // _AMPLE_GPU_CALLS)))  # the first call runs twice over
+        reason = _why_not_cudnn(trial, copies, cost, work) or _why_not_rewrite(trial, copies, cost, count, part)
         reason = reason or why_not_replay(trial, trial.seen)
-        return Tuning(size, "none" if reason else "replay", reason)
+        return Tuning(size, "none", reason) if reason else Tuning(part, "replay")
     if cost.multiplications and not work.fixed_size and not work.varied and cost.repays_packing(count):
         # The first call runs three times over, so it should be a small part of the whole.
         size = min(size, max(trial.caller.smallest, 2, count // _AMPLE_CALLS, cost.smallest_worthwhile_batch))
@@ -88,9 +93,12 @@ def _why_not_onednn(trial: Trial, cost: Cost) -> str | None:
     return None if cost.layers else "it shows no convolution, linear or recurrent layer"
 
 
-def _why_not_cudnn(copies: Copies, cost: Cost, work: Workload) -> str | None:
-    if copies.device.type != "cuda" or not cudnn.available() or not cost.convolves:
+def _why_not_cudnn(trial: Trial, copies: Copies, cost: Cost, work: Workload) -> str | None:
+    if copies.device.type != "cuda" or not cudnn.available() or not cost.convolved_bytes:
         return "the GPU's kernels are cuDNN's convolutions"
+    units = torch.cuda.get_device_properties(copies.device).multi_processor_count
+    if work.count * cost.convolved_bytes < _FEWEST_BYTES_PER_STEP * units * len(trial.seen.tape.steps):
+        return _TOO_LITTLE
     return "its inputs differ in shape" if work.varied else None
 
 
@@ -100,7 +108,7 @@ def _why_not_rewrite(trial: Trial, copies: Copies, cost: Cost, count: int, size:
     if cost.weights > _MOST_WEIGHTS:
         return "a second copy of its weights would be too large"
     if count < _FEWEST_CALLS * size or count * cost.multiplications < _FEWEST_MULTIPLICATIONS_PER_LAYER * cost.layers:
-        return "there is too little data to repay the preparation"
+        return _TOO_LITTLE
     return memory_order_hazard(trial.seen.tape)
 
 

@@ -13,6 +13,7 @@ from testnet.networks.copying import is_plain
 
 # These may return their argument or a copy, depending on its order in memory.
 MAYBE_VIEWS = frozenset({"contiguous", "flatten", "ravel", "reshape", "reshape_as", "view", "view_as"})
+CONVOLUTIONS = frozenset({"conv1d", "conv2d", "conv3d"})
 RECURRENT = frozenset({"lstm", "gru", "rnn_tanh", "rnn_relu"})
 
 Autocast = tuple[str, torch.dtype] | None

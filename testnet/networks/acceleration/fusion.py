@@ -53,9 +53,9 @@ class _Layer:
     def scaled_weight(self) -> Tensor:
         return self.weight if self.scale is None else self.weight * self.scale
 
-    def direct_convolution(self) -> Callable[..., Tensor]:
+    def direct_convolution(self, kind: Callable[..., Callable[..., Tensor]]) -> Callable[..., Tensor]:
         first = self.steps[0]
-        kind, dtype = kernels.Convolution if self.weight.is_cpu else cudnn.Convolution, first.results[0].dtype
+        dtype = first.results[0].dtype
         weight, bias = self.scaled_weight().to(dtype), None if self.bias is None else self.bias.to(dtype)
         geometry = kernels.geometry_of(first)
         return kernels.for_any_axes(kind, weight, bias, first.reads[0].shape, geometry, self.activation)
@@ -103,6 +103,7 @@ class _Fusion:
     def __init__(self, tape: Tape, steps: list[Step]) -> None:
         self._tape, self._steps, self._uses = tape, steps, Uses(tape, steps)
         self._on_cpu = tape.device.type == "cpu"
+        self._kind = kernels.Convolution if self._on_cpu else cudnn.kind_for(steps)
         self._tilings = choose_tilings(tape, steps)
 
     def rewrite(self, workers: int) -> list[Step]:
@@ -208,13 +209,14 @@ class _Fusion:
     def _kernel(self, layer: _Layer) -> Step:
         first, residual = layer.steps[0], layer.residual
         x, bias, activation = first.args[0], layer.bias, layer.activation
+        direct = partial(layer.direct_convolution, self._kind)
         if first.name == "linear":
             kernel = kernels.linear(layer.scaled_weight(), bias, x.shape[:-1].numel(), activation)
         elif layer.tilings:
             weight, shape, sides = layer.scaled_weight(), layer.result.shape, kernels.geometry_of(first).sides
-            kernel = TiledConvolution(weight, bias, shape, sides, activation, layer.tilings, layer.direct_convolution)
+            kernel = TiledConvolution(weight, bias, shape, sides, activation, layer.tilings, direct)
         else:
-            kernel = layer.direct_convolution()
+            kernel = direct()
         if residual is None:
             return Step(kernel, "fused", (x,), {}, [layer.result])
         ours = residual.root in self._uses.made_at and residual.root is not x.root

@@ -11,7 +11,11 @@ from testnet.networks.tape import RECURRENT, Step, Tape, as_linear
 CACHE_BYTES = 2 << 20
 """What one core's largest activation should come to, so that the next layer finds it in the cache."""
 MEMORY_BYTES = 256 << 20
-"""What no activation should pass, and what a GPU is given."""
+"""What no output should pass, nor any activation on a CPU."""
+UPLOAD_BYTES = 128 << 20
+"""What a GPU's inputs should not pass: pinning memory is slow, and the first upload overlaps nothing."""
+GPU_SHARE = 64
+"""An activation may take one part in so many of a GPU's memory: a large one needs large calls to be kept busy."""
 REUSED_BYTES = 24 << 20
 """What one core's should stay under: from 32 MB on, glibc maps and zeroes new memory for each tensor."""
 GRU_ROWS = 256
@@ -27,6 +31,7 @@ class Cost:
     """What one observation costs."""
 
     largest_bytes: int
+    input_bytes: int
     output_bytes: int
     multiplications: int
     """Those of convolutions, linear and recurrent layers."""
@@ -36,7 +41,8 @@ class Cost:
     is_recurrent: bool
     has_lstm: bool
     has_gru: bool
-    convolves: bool
+    convolved_bytes: int
+    """Of all the convolutions' results."""
 
     @classmethod
     def of(cls, tape: Tape) -> Cost:
@@ -53,6 +59,7 @@ class Cost:
         others = sum(step.results[0].shape.numel() * step.reads[1].shape[1:].numel() for step in layers)
         return cls(
             largest_bytes=max(1, *(value.nbytes for value in (*varying, *tape.outputs.values()))),
+            input_bytes=max(1, sum(value.nbytes for value in tape.inputs)),
             output_bytes=sum(value.nbytes for value in tape.outputs.values()),
             multiplications=others + stepwise,
             weights=sum(step.reads[1].shape.numel() for step in layers + tiled) + sum(matrices),
@@ -60,7 +67,7 @@ class Cost:
             is_recurrent=stepwise > others,
             has_lstm=tape.uses("lstm"),
             has_gru=tape.uses("gru"),
-            convolves=any(step.name != "linear" for step in layers),
+            convolved_bytes=sum(step.results[0].nbytes for step in layers if step.name != "linear"),
         )
 
     def repays_packing(self, count: int) -> bool:
@@ -76,9 +83,12 @@ class Cost:
 
     def batch_size(self, device: torch.device, threads: int) -> int:
         """The observations for a call that `threads` cores share."""
-        most = max(1, MEMORY_BYTES // self.largest_bytes)
         if device.type != "cpu":
-            return min(most, 1 << 16)
+            share = torch.cuda.get_device_properties(device).total_memory // GPU_SHARE if device.type == "cuda" else 0
+            fitting = max(MEMORY_BYTES, share) // self.largest_bytes
+            moved = min(UPLOAD_BYTES // self.input_bytes, MEMORY_BYTES // max(1, self.output_bytes))
+            return max(1, min(fitting, moved, 1 << 16))
+        most = max(1, MEMORY_BYTES // self.largest_bytes)
         for_weights = math.ceil(WEIGHT_REUSE * self.weights / max(self.multiplications, 1))
         for_weights = min(for_weights, threads * REUSED_BYTES // self.largest_bytes)
         # The LSTM kernel works on one step at a time, so more of them fit.

@@ -18,7 +18,7 @@ from testnet.networks.acceleration import kernels
 from testnet.networks.acceleration.averaging import averaged
 from testnet.networks.acceleration.kernels import Activation, Geometry
 from testnet.networks.acceleration.uses import Uses
-from testnet.networks.tape import Step, Tape
+from testnet.networks.tape import CONVOLUTIONS, Step, Tape
 
 _POINTS = (0, 1, -1, 0.5, -2)
 """Those that round least. With more of them, float32 would lose a digit."""
@@ -60,7 +60,7 @@ def choose_tilings(tape: Tape, steps: list[Step], calls: int = 1) -> dict[Step, 
     """Of the convolutions that gain by tiles, and may have them: one for each axis. `calls` are taken as one."""
     if tape.obstacle or tape.device.type != "cpu" or kernels.has_quick_linear():
         return {}
-    convolutions = (step for step in steps if step.name in ("conv1d", "conv2d", "conv3d"))
+    convolutions = (step for step in steps if step.name in CONVOLUTIONS)
     best = {step: tilings for step in convolutions if (tilings := _quickest(step, calls))}
     allowed = averaged(Uses(tape, steps)) if best else ()
     return {step: tilings for step, tilings in best.items() if step.results[0] in allowed}
