@@ -138,7 +138,7 @@ def _measured(name, scale):
         given = anonymous_megabytes() - before
         calls = {"plain": partial(testnet, net, *arguments, STREAMING), "auc": partial(testnet, net, *arguments, "auc")}
         memory = peak(calls["plain"]) - given
-        times = interleaved(calls, 2, 1, 9)
+        times = interleaved(calls, 2, 5, 9)
         return np.array([times["plain"], times["auc"], memory])
 
 
@@ -201,7 +201,7 @@ def _time_ranks():
         lambda: test(x, labels, distributed=True),
         lambda: test(x.chunk(2)[rank], labels.chunk(2)[rank]),
     ]
-    times = [[seconds(lambda call=call: (call(), torch.distributed.barrier())) for call in calls] for _ in range(3)]
+    times = [[seconds(lambda call=call: (call(), torch.distributed.barrier())) for call in calls] for _ in range(7)]
     if not rank:
         print(*np.median(times, axis=0))
     torch.distributed.destroy_process_group()
