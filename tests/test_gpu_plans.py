@@ -22,7 +22,8 @@ def tape_of(net, *shape):
     ("widths", "gigabytes", "expected"),
     [
         ((4, 1 << 16, 4), 8, 1024),  # 256 MB of activations
-        ((4, 1 << 16, 4), 64, 4096),  # a 64th of the memory
+        ((4, 1 << 16, 4), 32, 2048),  # a 64th of the memory
+        ((4, 1 << 16, 4), 140, 4096),  # 1 GB
         ((1 << 16, 4, 4), 64, 512),  # 128 MB of inputs
         ((4, 4, 1 << 16), 64, 1024),  # 256 MB of outputs
         ((4, 4, 4), 64, 1 << 16),

@@ -16,6 +16,8 @@ UPLOAD_BYTES = 128 << 20
 """What a GPU's inputs should not pass: pinning memory is slow, and the first upload overlaps nothing."""
 GPU_SHARE = 64
 """An activation may take one part in so many of a GPU's memory: a large one needs large calls to be kept busy."""
+INDEXED_BYTES = 1 << 30
+"""What it should not pass even so: many kernels count a tensor and their own workspace in 32 bits."""
 REUSED_BYTES = 24 << 20
 """What one core's should stay under: from 32 MB on, glibc maps and zeroes new memory for each tensor."""
 GRU_ROWS = 256
@@ -85,7 +87,7 @@ class Cost:
         """The observations for a call that `threads` cores share."""
         if device.type != "cpu":
             share = torch.cuda.get_device_properties(device).total_memory // GPU_SHARE if device.type == "cuda" else 0
-            fitting = max(MEMORY_BYTES, share) // self.largest_bytes
+            fitting = min(max(MEMORY_BYTES, share), INDEXED_BYTES) // self.largest_bytes
             moved = min(UPLOAD_BYTES // self.input_bytes, MEMORY_BYTES // max(1, self.output_bytes))
             return max(1, min(fitting, moved, 1 << 16))
         most = max(1, MEMORY_BYTES // self.largest_bytes)
