@@ -1,4 +1,4 @@
-"""What each rank runs under torchrun for test_ranks.py: ``FOLDER own`` or ``FOLDER default``, for the kind of group.
+"""What each rank runs under torchrun for test_ranks.py: ``FOLDER GROUP``, where the group is gloo, nccl or none.
 
 Each check compares a distributed call with the same call in this process alone. It writes down how they went.
 """
@@ -6,12 +6,15 @@ Each check compares a distributed call with the same call in this process alone.
 import copy
 import json
 import os
+import signal
 import sys
 import time
 import traceback
 import warnings
+from contextlib import nullcontext
 from functools import partial
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import pandas as pd
@@ -24,7 +27,8 @@ from torch.utils.data import DataLoader, Dataset, DistributedSampler, SubsetRand
 
 from benchmarks.scripting import torcheval
 from testnet import Evaluation, Network, TestnetError, evaluate, minibatchpredict, testnet
-from testnet.metrics import Metric
+from testnet.engine import wire
+from testnet.metrics import FScoreMetric, Metric
 from tests.helpers import Lambda, one_hot_scores
 
 FOLDER, RANK, SIZE = Path(sys.argv[1]), int(os.environ["RANK"]), int(os.environ["WORLD_SIZE"])
@@ -39,14 +43,15 @@ def same(*arguments, **options):
 
 
 class Items(Dataset):
-    def __init__(self, x, y):
-        self.x, self.y, self.read = x, y, []
+    def __init__(self, x, y, on_read=lambda count: None):
+        self.x, self.y, self.read, self.on_read = x, y, [], on_read
 
     def __len__(self):
         return len(self.y)
 
     def __getitem__(self, at):
         self.read.append(at)
+        self.on_read(len(self.read))
         return self.x[at], self.y[at]
 
 
@@ -123,6 +128,20 @@ def check_loaders():
     same(NET, torch.utils.data.Subset(TensorDataset(X), range(700, 0, -2)), Y[:350], CLASSES)
 
 
+def check_a_samplers_order_is_rank_0s():
+    orders = [torch.randperm(701, generator=torch.Generator().manual_seed(rank)) for rank in range(SIZE)]
+    for data, options in ((TensorDataset(X, Y), {}), (Items(X, Y), {}), (Items(X, Y), FORKED)):
+        loader = DataLoader(data, 8, sampler=orders[RANK].tolist(), **options)
+        assert torch.equal(minibatchpredict(nn.Identity(), loader, distributed=True), X[orders[0]])
+    with pytest.raises(TestnetError, match="ranks differ in their data"):
+        minibatchpredict(NET, DataLoader(Items(X, Y), 8, sampler=orders[RANK][:600].tolist()), distributed=True)
+
+
+def check_large_states_travel_in_pieces():
+    with mock.patch.object(wire, "_BYTES_AT_ONCE", 1000):
+        assert torch.equal(minibatchpredict(nn.Identity(), X, mini_batch_size=300, distributed=True), X)
+
+
 def check_images():
     net = Network(nn.Sequential(nn.Conv2d(3, 2, 8), nn.Flatten()))
     same(net, FOLDER / "images", ["accuracy", "auc"])
@@ -186,6 +205,40 @@ def check_one_rank_fails():
     same(NET, X, Y, "accuracy")
 
 
+def check_slow_items_stop_soon():
+    def on_read(count):
+        time.sleep(0.01)
+        if RANK == 1 and count == 20:
+            raise KeyError("boom")
+
+    data = Items(X.repeat(SIZE, 1), Y.repeat(SIZE), on_read)
+    with pytest.raises((KeyError, RuntimeError), match="rank 1 failed"):
+        testnet(NET, data, "accuracy", distributed=True)
+    assert len(data.read) < 400
+
+
+def check_ctrl_c_on_a_rank_that_waits():
+    signal.signal(signal.SIGALRM, signal.default_int_handler)
+    # Rank 1 is still reading its share, or else working out the last value.
+    reading = Items(X, Y, lambda _: time.sleep(0.02 * (RANK == 1)))
+
+    class Slow(Metric):
+        reset = update = aggregate = lambda *_: None
+
+        def evaluate(self):
+            signal.setitimer(signal.ITIMER_REAL, 0.3 * (RANK == 0))
+            time.sleep(RANK == 1)
+            return 7
+
+    signal.setitimer(signal.ITIMER_REAL, RANK == 0)
+    with pytest.raises(RuntimeError, match="rank 0 failed: Key") if RANK else pytest.raises(KeyboardInterrupt):
+        testnet(NET, reading, "accuracy", distributed=True)
+    same(NET, X, Y, "accuracy")
+    with nullcontext() if RANK else pytest.raises(KeyboardInterrupt):
+        assert testnet(NET, X, Y, Slow(), distributed=True) == 7
+    same(NET, X, Y, "accuracy")
+
+
 def check_one_rank_has_a_bad_argument():
     with pytest.raises(TestnetError, match=r"rank 1 failed.*acuracy"):
         testnet(NET, X, Y, "acuracy" if RANK == 1 else "accuracy", distributed=True)
@@ -213,6 +266,21 @@ def check_what_is_refused():
     other.bias.data += RANK / 100
     with pytest.raises(TestnetError, match="ranks differ in their networks"):
         testnet(other, X, Y, "accuracy", distributed=True)
+    with pytest.raises(TestnetError, match=r"rank 1 failed.*networks' outputs"):
+        testnet(lambda x: x[:, :3] * (1 + (RANK == 1) / 4), X, Y, "crossentropy", distributed=True)
+    for metric in (FScoreMetric(beta=1 + RANK), torchmetrics.FBetaScore("multiclass", 1.0 + RANK, num_classes=3)):
+        with pytest.raises(TestnetError, match=r"the beta of metric 1, \w+: 1.0 on rank 0, 2.0 on rank 1"):
+            testnet(NET, X, Y, ["accuracy", metric], distributed=True)
+    with pytest.raises(TestnetError, match="ranks differ in keep_scores"):
+        evaluate(NET, X, Y, keep_scores=RANK == 0, distributed=True)
+    with pytest.raises(TestnetError, match="'evaluate' on rank 0, 'minibatchpredict' on rank 1"):
+        (minibatchpredict if RANK else evaluate)(NET, DataLoader(Items(X, Y)), distributed=True)
+    for metric in (
+        torchmetrics.wrappers.Running(torchmetrics.MeanSquaredError(), 2),
+        torcheval.WindowedMeanSquaredError(),
+    ):
+        with pytest.raises(TestnetError, match="a window"):
+            testnet(NET, X, X[:, :3], metric, distributed=True)
     with pytest.raises(TestnetError, match="got a stream"):
         testnet(NET, iter([(X, Y)]), "accuracy", distributed=True)
 

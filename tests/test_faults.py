@@ -7,8 +7,9 @@ import resource
 import signal
 import threading
 import time
+import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import partial
 from pathlib import Path
 
@@ -86,6 +87,38 @@ def test_an_exception(loader, place):
     with leaving_nothing(KeyError, "boom"):
         metric = raising(error, 20) if place == "metric" else "accuracy"
         testnet(net, data, metric, mini_batch_size=50, compute_precision="float32", progress=True)
+
+
+def test_a_workers_error_leaves_no_descriptors_to_the_garbage_collector():
+    def fault():
+        raise KeyError("boom")
+
+    def descriptors_after(calls):
+        for _ in range(calls):
+            with suppress(KeyError):
+                testnet(nn.Linear(4, 3), LOADERS["workers"](Items(fault)), "accuracy")
+        time.sleep(0.3)
+        return len(os.listdir("/proc/self/fd"))
+
+    gc.disable()
+    try:
+        assert descriptors_after(1) + 4 > descriptors_after(3)
+    finally:
+        gc.enable()
+
+
+def test_a_memmap_of_weights_is_not_copied_whole(tmp_path):
+    data = torch.eye(2).repeat(1_000_000, 1), torch.zeros(2_000_000, dtype=torch.int64)
+    np.save(tmp_path / "weights.npy", np.tile([3.0, 1.0], 1_000_000))
+    weights = np.load(tmp_path / "weights.npy", mmap_mode="r")
+    call = partial(testnet, nn.Identity(), *data, "accuracy", weights=weights, mini_batch_size=8192)
+    assert call() == 75
+    tracemalloc.start()
+    try:
+        call()
+        assert tracemalloc.get_traced_memory()[1] < weights.nbytes / 2
+    finally:
+        tracemalloc.stop()
 
 
 @pytest.mark.parametrize("loader", list(LOADERS.values())[1:], ids=list(LOADERS)[1:])

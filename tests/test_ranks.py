@@ -13,6 +13,7 @@ import torch
 from PIL import Image
 
 from testnet import Evaluation, TestnetError, testnet
+from testnet.cli.main import main
 from testnet.core.sharing import Share
 
 ROOT = Path(__file__).parents[1]
@@ -55,6 +56,39 @@ def test_the_command(tmp_path):
         json.loads(result.stdout)["metrics"]["accuracy"] == 80 and "3/3" in result.stderr and "2/2" not in result.stderr
     )
     assert Evaluation.load(tmp_path / "run.testnet").info["ranks"] == 2
+
+
+LEAVING = """
+import os, time, pytest, torch
+from testnet import testnet
+from testnet.engine import wire
+
+def metric(y, t):
+    if os.environ["RANK"] == "0":
+        raise KeyboardInterrupt
+    time.sleep(2)
+    return 0
+
+wire._PATIENCE_SECONDS = 0.5
+call = lambda: testnet(torch.nn.Identity(), torch.eye(2), [0, 1], metric, mini_batch_size=1, distributed=True)
+with pytest.raises((KeyboardInterrupt, RuntimeError), match="rank 0 failed"):
+    call()
+with pytest.raises(RuntimeError, match="earlier call broke off"):
+    call()
+time.sleep(4 * (os.environ["RANK"] == "0"))
+"""
+
+
+def test_a_rank_that_did_not_wait_for_the_others_ends_their_call_and_refuses_the_next(tmp_path):
+    (tmp_path / "job.py").write_text(LEAVING)
+    torchrun(2, "job.py", cwd=tmp_path)
+
+
+def test_the_command_names_a_rank_whose_factory_fails(tmp_path, monkeypatch, capfd):
+    monkeypatch.setenv("RANK", "1")
+    np.savez(tmp_path / "test.npz", x=np.eye(3), y=[0, 1, 2])
+    assert main(["run", "torch.nn:Linear", str(tmp_path / "test.npz"), "--distributed"]) == 2
+    assert "rank 1 failed" in capfd.readouterr().err
 
 
 @pytest.mark.parametrize("strict", [False, True])

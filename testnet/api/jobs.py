@@ -7,13 +7,14 @@ from functools import cache
 from typing import TYPE_CHECKING, Any
 
 from testnet.core.errors import TestnetError, invalid
+from testnet.core.libraries import is_instance
 from testnet.core.options import Options
-from testnet.core.sharing import Gather, Share, checksum, disagreement, sampled
+from testnet.core.sharing import Share, checksum, require_same
 from testnet.core.spelling import plain
-from testnet.datastores.sources.given import read_weights
 from testnet.datastores.sources.needs import Needs
 from testnet.datastores.sources.opening import open_source
 from testnet.datastores.sources.source import Source
+from testnet.datastores.sources.weights import Weights
 from testnet.engine.plan import Job
 from testnet.networks import environment, huggingface, transforms
 from testnet.networks.network import Network, as_network
@@ -38,13 +39,15 @@ def opened(
         if team:
             network = as_on_rank_0(network, team.rank, team.gather)
             strict = in_blocks or options.sequence_length != "exact" or options.mini_batch_size is not None
-            share = Share(team.rank, team.size, options.plain_batch_size, strict)
+            share = Share(team.rank, team.size, options.plain_batch_size, strict, team.gather, team.check)
         traits = Traits.of(network)
         needs = replace(_needs(network, traits, options, scores or traits.decodes_targets), share=share, **describing)
+        if team:
+            require_same(team.gather, _call_facts(data, needs))
         with closing(open_source(data, targets, needs)) as source:
             _link_targets(source, traits, scores)
             if team:
-                _check_agreement(team.gather, source, needs)
+                require_same(team.gather, _data_facts(source, options.weights))
             try:
                 yield Job(network, traits, source, options, team)
             except TestnetError as error:
@@ -71,18 +74,29 @@ def _team(distributed: bool) -> AbstractContextManager[Team | None]:
     return joined_team()
 
 
-def _check_agreement(gather: Gather, source: Source, needs: Needs) -> None:
-    options = replace(needs.options, progress=None, execution_environment=None, output_mode="")
-    call = {name: value for name, value in vars(options).items() if isinstance(value, str | int | tuple)}
-    if not (options.weights is None or isinstance(options.weights, str)) and source.count:
-        call["weights"] = checksum(sampled(read_weights(options.weights, source.count, widen=False)))
-    call |= {"the function called": needs.scores, "metrics": needs.share.strict}
-    counts, checksums, calls = zip(*gather((source.count, source.checksum, call)), strict=True)
-    if len({*counts}) > 1 or len({*checksums}) > 1:
-        raise disagreement(f"their data or its order, with {list(counts)} observations")
-    for name in dict.fromkeys(name for each in calls for name in each):
-        if any(repr(each.get(name)) != repr(call.get(name)) for each in calls):
-            raise disagreement(name)
+def _call_facts(data: Any, needs: Needs) -> dict[str, Any]:
+    """These decide which rounds follow, so they are compared before the data is opened."""
+    function = "minibatchpredict" if not needs.scores else "testnet" if needs.described is None else "evaluate"
+    options = vars(replace(needs.options, progress=None, execution_environment=None, output_mode="", weights=None))
+    weights = needs.options.weights
+    return {
+        "the function called": function,
+        **{
+            name: value if isinstance(value, str | int | float | tuple | list | dict) else None
+            for name, value in options.items()
+        },
+        "weights": weights if isinstance(weights, str) else weights is not None,
+        "the columns that they name": needs.described,
+        "their metrics being custom ones": needs.share.strict,
+        "their data being a DataLoader": is_instance(data, "torch.utils.data", "DataLoader"),
+    }
+
+
+def _data_facts(source: Source, weights: Any) -> dict[str, Any]:
+    facts = {"their data's length": source.count, "their data or its order": source.checksum}
+    if not (weights is None or isinstance(weights, str)) and source.count:
+        facts["weights"] = checksum(Weights(weights, source.count)[:: 1 + source.count // 64].tolist())
+    return facts
 
 
 def _needs(network: Network, traits: Traits, options: Options, scores: bool) -> Needs:

@@ -14,6 +14,7 @@ from testnet.api.jobs import checking_arguments, opened
 from testnet.api.recording import Recording, Wanted
 from testnet.core import checks
 from testnet.core.options import Options, ScoreKeywords
+from testnet.core.sharing import require_same
 from testnet.core.spelling import respell
 from testnet.engine.loop import run
 
@@ -49,5 +50,9 @@ def record_pass(net: Any, data: Any, targets: Any, keywords: dict[str, Any], has
         options = Options.parse({name: keywords[name] for name in ScoreKeywords.__annotations__ if name in keywords})
         describing = asked.needs()
     with opened(net, data, targets, options, scores=True, **describing) as job:
+        if job.team:
+            require_same(
+                job.team.gather, {"task": task, "keep_scores": limit, "network_output": request.network_output}
+            )
         asked.check(job.source.columns, job.source.count)
         return run(job, lambda plan: Recording(request, plan, job))

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from testnet.api.jobs import checking_arguments, opened
 from testnet.core.errors import invalid
 from testnet.core.options import Options, ScoreKeywords
+from testnet.core.sharing import require_same
 from testnet.core.signatures import listing
 from testnet.engine.loop import run
 from testnet.engine.scoring import Scoring
@@ -101,8 +102,18 @@ def score(net: Any, data: Any, targets: Any, metrics: Any, settings: Options) ->
         for metric in custom if settings.distributed else ():
             metric.check_mergeable()
     with opened(net, data, targets, settings, scores=True, in_blocks=bool(custom)) as job:
+        if job.team:
+            require_same(job.team.gather, _metric_facts(chosen))
         values = run(job, lambda plan: Scoring(chosen, plan, job), in_order=bool(custom))
     return requests, values, job.source.count or 0
+
+
+def _metric_facts(metrics: Sequence[BuiltinMetric | CustomMetric]) -> dict[str, Any]:
+    return {"their metrics": [each.labels() for each in metrics]} | {
+        f"the {name} of metric {at}, {metric.labels()[0]}": value
+        for at, metric in enumerate(metrics)
+        for name, value in metric.settings().items()
+    }
 
 
 def _present(values: list[float], requests: Sequence[Request], mode: str, several: bool) -> Any:

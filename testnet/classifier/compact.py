@@ -19,8 +19,8 @@ from testnet.classifier.transforms import ScoreTransform, check_transform
 from testnet.core.errors import brief, warn
 from testnet.core.spelling import any_spelling, plain
 from testnet.core.writing import PathLike
-from testnet.datastores.sources.given import read_weights
 from testnet.datastores.sources.tables import find_column
+from testnet.datastores.sources.weights import Weights
 from testnet.metrics.statistics import Values
 from testnet.networks import Network
 
@@ -51,7 +51,7 @@ def labelled(table: Table, y: Any, weights: Any, response: Hashable) -> tuple[An
         spare = [each for each in table.columns if not isinstance(weights, str) or plain(str(each)) != plain(weights)]
         y = response if response is not None else next(reversed(spare), -1)
     labels = as_vector(values(y, "y"), len(table), "y")
-    return labels, None if weights is None else read_weights(values(weights, "weights"), len(table)), taken
+    return labels, None if weights is None else Weights(values(weights, "weights"), len(table))[:], taken
 
 
 class CompactClassificationNeuralNetwork:

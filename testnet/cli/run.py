@@ -26,7 +26,7 @@ from testnet.cli.flags import (
     with_options,
 )
 from testnet.core import checks
-from testnet.core.errors import TestnetError, invalid
+from testnet.core.errors import TestnetError, invalid, name_rank
 from testnet.core.libraries import importing_for_good
 from testnet.core.options import Options, ScoreKeywords
 from testnet.core.spelling import respell
@@ -77,7 +77,13 @@ def run(
     )
     # A factory may change the current folder.
     checkpoint, save, report = (each and each.absolute() for each in (checkpoint, save, report))
-    keywords = _loaded(net, source, checkpoint, options)
+    try:
+        keywords = _loaded(net, source, checkpoint, options)
+    except Exception as error:
+        # The others are not told, since a factory may be making their group. Torchrun ends them.
+        if options.get("distributed") and "RANK" in os.environ:
+            name_rank(error, os.environ["RANK"])
+        raise
     leads = not keywords.get("distributed") or os.environ.get("RANK", "0") == "0"
     streams = not (save or report or interval or by) and set(keywords) <= {*_GIVEN, *_SCORING}
     with _without_traceback(net):

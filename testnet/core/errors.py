@@ -52,6 +52,13 @@ def invalid(argument: str, expected: str, got: object, fix: str = "", at: int | 
     return error
 
 
+def name_rank(error: BaseException, rank: int | str) -> None:
+    if isinstance(error, TestnetError):
+        error.place(f"rank {rank} failed")
+    else:
+        error.add_note(f"rank {rank} failed with this error.")
+
+
 def brief(value: Any) -> str:
     """A short account of any value, for a message."""
     if getattr(value, "ndim", 0):

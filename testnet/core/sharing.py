@@ -1,11 +1,11 @@
 """A rank's part of the data."""
 
 import zlib
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from testnet.core.errors import TestnetError
+from testnet.core.errors import TestnetError, brief
 
 type Gather = Callable[[Any], list[Any]]
 """From this rank's value to every rank's, in order. All of them have to call it."""
@@ -26,6 +26,9 @@ class Share:
     """Shares begin at multiples of this, so that mini-batches are those of a single process."""
     strict: bool = False
     """Whether they do so even where it leaves them uneven."""
+    gather: Gather = lambda value: [value]
+    check: Callable[[], None] = lambda: None
+    """Raises once another rank has failed."""
 
     def of(self, count: int, unit: int | None = None) -> Span:
         """Consecutive rows, as even in number as may be."""
@@ -39,14 +42,28 @@ class Share:
         return Span(rows(self.rank) or rows(0), count, not rows(self.rank))
 
 
-def checksum(values: Iterable[Any]) -> int:
+class Checksum(int):
     """By which ranks show that they have the same data."""
-    return zlib.crc32(repr(list(values)).encode())
+
+
+def checksum(values: Iterable[Any]) -> int:
+    return Checksum(zlib.crc32(repr(list(values)).encode()))
 
 
 def sampled(tensor: Any) -> list[Any]:
     """Some of its values, from all over it."""
     return tensor.detach().flatten()[:: 1 + tensor.numel() // 64].tolist()
+
+
+def require_same(gather: Gather, facts: Mapping[str, Any]) -> None:
+    """Refuse the first of these in which a rank differs from rank 0."""
+    first, *others = gather(facts)
+    for name, value in first.items():
+        for rank, theirs in enumerate(others, 1):
+            if repr(theirs.get(name)) != repr(value):
+                if isinstance(value, Checksum):
+                    raise disagreement(f"{name}, between ranks 0 and {rank}")
+                raise disagreement(f"{name}: {brief(value)} on rank 0, {brief(theirs.get(name))} on rank {rank}")
 
 
 def disagreement(what: str) -> TestnetError:

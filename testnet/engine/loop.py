@@ -14,6 +14,7 @@ from testnet.core import threads
 from testnet.core.batch import Batch, Key
 from testnet.core.sharing import Gather
 from testnet.core.transfers import Pace
+from testnet.engine.likeness import check_same_outputs
 from testnet.engine.outputs import outputs_of
 from testnet.engine.plan import MANY, Job, Plan, Prepared
 from testnet.engine.planning import prepare
@@ -52,6 +53,8 @@ def run[R](job: Job, consumer_for: Callable[[Plan], Consumer[R]], in_order: bool
         # A stochastic model then draws as it would in a plain loop.
         with environment.keeping_random_state(), environment.keeping_device_random_state(copies.device):
             prepared = prepare(job, copies, survey, sequencing, in_order)
+            if team:
+                check_same_outputs(prepared, team)
         del survey
         _log.info("%s", prepared.plan, extra={"plan": prepared.plan})
         plan = prepared.plan

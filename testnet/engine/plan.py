@@ -75,5 +75,7 @@ class Prepared:
 
     plan: Plan
     eager: Caller
+    tolerance: float
+    """How far rounding may move the outputs."""
     fast: Caller | None = None
     first: tuple[Batch, dict[Key, Tensor]] | None = None

@@ -107,7 +107,7 @@ class _Planner:
         if self._job.options.acceleration == "compile" and fast is None:
             warn(f"The network runs uncompiled: {tuning.reason}")
         kept = (batch, first) if not self._varied and batch.positions[0] == self._job.source.start else None
-        return Prepared(self._plan(outputs, tuning, batching), trial.eager, fast, kept)
+        return Prepared(self._plan(outputs, tuning, batching), trial.eager, probe.tolerance, fast, kept)
 
     def _as_batch(self, observations: Batch) -> Batch:
         return next(self._in_data_order(len(observations)).batches([observations]))
@@ -180,4 +180,5 @@ class _Planner:
         outputs = replace(self._probe, trial=replace(self._trial, caller=self._fresh_caller())).with_time_axes(outputs)
         batching = replace(self._in_data_order(size), sequencing=replace(self._probe.sequencing, trims=False))
         tuning = Tuning(size, reason="its outputs depend on the batch")
-        return Prepared(replace(self._plan(outputs, tuning, batching), independent=False), self._fresh_caller())
+        plan = replace(self._plan(outputs, tuning, batching), independent=False)
+        return Prepared(plan, self._fresh_caller(), self._probe.tolerance)

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from torch import Tensor
 
 from testnet.core.batch import Batch, Key
-from testnet.core.sharing import Gather, disagreement
+from testnet.core.sharing import Gather
 from testnet.engine.builtin import BuiltinScorer
 from testnet.engine.custom import CustomScorer
 from testnet.engine.heads import Head
@@ -65,8 +65,6 @@ class Scoring:
             scorer.add(batch, outputs)
 
     def merge(self, gather: Gather) -> None:
-        if len(set(gather(tuple(metric.labels() for metric in self._metrics)))) > 1:
-            raise disagreement("their metrics")
         if not self._scorers:
             self._start()
         for _, scorer in self._scorers:

@@ -73,6 +73,9 @@ class _Configurable:
         declared = {name for each in cls.__mro__ for name in inspect.get_annotations(each)}
         return [name for name in _CHECKS if name in declared]
 
+    def settings(self) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in self._options()}
+
     def __repr__(self) -> str:
         return f"{type(self).__name__}({', '.join(f'{name}={value!r}' for name, value in vars(self).items())})"
 

@@ -86,6 +86,10 @@ class CustomMetric(ABC):
     def restore(self, states: list[Any]) -> None:
         """Hold all these states, merged, in place of its own."""
 
+    def settings(self) -> dict[str, Any]:
+        """What ranks must agree on, as far as it can be told from its state."""
+        return {"network_output": self.network_output}
+
     def check_mergeable(self) -> None:  # noqa: B027
         """Raise if `restore` would."""
 
@@ -206,6 +210,17 @@ class LibraryMetric(CustomMetric):
 
     def value(self) -> float:
         return self.number(self._metric.compute())
+
+    def settings(self) -> dict[str, Any]:
+        public = {name: value for name, value in vars(self._metric).items() if not name.startswith("_")}
+        return {name: value for name, value in public.items() if isinstance(value, str | int | float | None)}
+
+    def check_mergeable(self) -> None:
+        for part in _parts(self._metric):
+            if is_instance(part, "torchmetrics.wrappers", "Running") or type(part).__module__.startswith(
+                "torcheval.metrics.window"
+            ):
+                raise invalid("metrics", "one of all the data, to merge the ranks' states", f"a window in {self.name}")
 
     def state(self) -> Any:
         return self._metric

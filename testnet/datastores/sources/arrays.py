@@ -8,11 +8,12 @@ import torch
 from testnet.core.batch import Batch, joined
 from testnet.core.errors import invalid
 from testnet.core.sharing import Span, checksum, sampled
-from testnet.datastores.sources.given import column, read_weights
+from testnet.datastores.sources.given import column
 from testnet.datastores.sources.items import Parts
 from testnet.datastores.sources.needs import Needs
 from testnet.datastores.sources.slots import Slots, read_inputs, read_targets, with_names
 from testnet.datastores.sources.source import SURVEY_BYTES, SURVEY_OBSERVATIONS, Source
+from testnet.datastores.sources.weights import Weights
 
 _LIST_SAMPLE = 512
 _HOST_TARGET_BYTES = 16 << 20
@@ -36,8 +37,8 @@ class ArraySource(Source):
         for key, each in self._targets.items():
             if isinstance(each, torch.Tensor) and each.nbytes <= _HOST_TARGET_BYTES:
                 self._targets[key] = each.cpu()  # checked there, they never make the loop wait for a GPU
-        self._weights = None if parts.weights is None else read_weights(parts.weights, self.count, widen=False)
-        if self._weights is not None and not self._weights.any():
+        self._weights = None if parts.weights is None else Weights(parts.weights, self.count)
+        if self._weights is not None and self._weights.are_zero:
             raise invalid("weights", "at least one positive weight", "only zeros")
         self.span = needs.share.of(self.count)
         if needs.share.size > 1:
@@ -55,7 +56,7 @@ class ArraySource(Source):
         return Batch(
             inputs={key: column(each, span) for key, each in self._inputs.items()},
             targets={key: column(each, span) for key, each in self._targets.items()},
-            weights=None if self._weights is None else self._weights[span].double(),
+            weights=None if self._weights is None else self._weights[span],
             positions=torch.arange(span.start, span.stop, step, device="cpu"),
         )
 

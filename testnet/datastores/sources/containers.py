@@ -183,13 +183,12 @@ def _open_loader(loader: torchdata.DataLoader[Any], targets: Any, needs: Needs) 
         )
         return _as_they_come(_named(_streamed(chunks, targets, needs), dataset, needs))
     positions, batches, ordered = loaders.loader_batches(loader)
+    if needs.share.size > 1:
+        positions, batches, ordered = loaders.in_rank_0s_order((positions, batches, ordered), needs.share)
     if not ordered:
         _refuse_apart(targets, needs, "is shuffled or reordered")
     if plain and (not loader.num_workers or isinstance(innermost(dataset), torchdata.TensorDataset | Datastore)):
-        is_shuffled = (
-            needs.share.size > 1 and not ordered and isinstance(positions, list)
-        )  # on each rank in its own way
-        return _open_dataset(dataset, sorted(positions) if is_shuffled else positions, targets, needs)
+        return _open_dataset(dataset, positions, targets, needs)
     collate = loaders.collate_if_possible if plain else loader.collate_fn
     if loader.batch_sampler is None:
         chunks = piece_chunks(loaders.twin_loader(loader, batches, collate), needs)

@@ -201,18 +201,3 @@ def _read_cells(cells: list[Any], argument: str, start: int) -> tuple[list[Tenso
             raise invalid(argument, f"the kind and the {axes} axes of the first observation", got, at=position)
         tensors.append(cell)
     return tensors, levels
-
-
-def read_weights(value: Any, count: int, start: int = 0, widen: bool = True) -> Tensor:
-    """As float64, or without `widen` as they are, which copies nothing."""
-    if isinstance(value, str):
-        raise invalid("weights", "an array", brief(value), "This data has no column of that name.")
-    array, levels = as_array(value.values if isinstance(value, Listed) else value, "weights")
-    weights = as_tensor(array).cpu()
-    if levels or weights.is_complex() or weights.numel() != count or count not in weights.shape:
-        raise invalid("weights", f"one real number for each of the {count} observations", brief(value))
-    weights = weights.reshape(count).double() if widen else weights.reshape(count)
-    if not (weights.min() >= 0 and weights.max().isfinite()):
-        first = int((~(weights.isfinite() & (weights >= 0))).nonzero()[0])
-        raise invalid("weights", "finite numbers of at least 0", weights[first].item(), at=start + first)
-    return weights

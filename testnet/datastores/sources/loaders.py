@@ -2,6 +2,7 @@
 
 import copy
 import math
+import traceback
 from collections import Counter
 from collections.abc import Callable, Generator, Iterable, Iterator
 from dataclasses import dataclass
@@ -13,7 +14,10 @@ import torch
 from torch.utils import data
 
 from testnet.core.errors import TestnetError, invalid
-from testnet.core.sharing import Share, Span
+from testnet.core.sharing import Share, Span, checksum
+
+type Order = tuple[range | list[Any], Iterable[Any], bool]
+"""All the indices of a loader over an indexable dataset, the same in its batches, and whether they are in order."""
 
 
 def _private(sampler: Any) -> Any:
@@ -76,8 +80,15 @@ def share_of(batches: Iterable[Any], count: int, share: Share, resizable: bool) 
     return Span(rows, count, idle), list(islice(batches, own.start, own.stop))
 
 
-def loader_batches(loader: data.DataLoader[Any]) -> tuple[range | list[Any], Iterable[Any], bool]:
-    """All the indices of a loader over an indexable dataset, the same in its batches, and whether they are in order."""
+def in_rank_0s_order(own: Order, share: Share) -> Order:
+    """A sampler may shuffle in another way on each rank. One that has other indices keeps them, to be refused."""
+    indices = own[0]
+    mark = checksum([indices] if isinstance(indices, range) else sorted(indices))
+    first_mark, first = share.gather((mark, None if share.rank else own))[0]
+    return first if mark == first_mark else own
+
+
+def loader_batches(loader: data.DataLoader[Any]) -> Order:
     sampler = loader.sampler if loader.batch_sampler is None else loader.batch_sampler
     indices: range | list[Any]
     if type(sampler) is data.BatchSampler:
@@ -104,10 +115,13 @@ def twin_loader(
     try:
         # Counted, since a StopIteration from the dataset's own code would pass for the end.
         yield from iterator if batches is None else (next(iterator) for _ in batches)
-    except (OSError, EOFError) as error:
-        # A worker that dies with a batch on its way shows first as a broken connection.
+    except Exception as error:
         sentinels = [worker.sentinel for worker in getattr(iterator, "_workers", ())]
-        if sentinels and connection.wait(sentinels, 1):
+        if sentinels:
+            # Torch's frames hold a worker's error in a cycle, and with it the batches' shared memory.
+            traceback.clear_frames(error.__traceback__)
+        # A worker that dies with a batch on its way shows first as a broken connection.
+        if sentinels and isinstance(error, OSError | EOFError) and connection.wait(sentinels, 1):
             raise RuntimeError("A DataLoader worker exited unexpectedly. It may have run out of memory.") from error
         raise
     finally:

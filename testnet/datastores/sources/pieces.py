@@ -19,6 +19,8 @@ from testnet.datastores.sources.tables import table_parts
 CHUNK_BYTES = 4 << 20
 _CHUNK_OBSERVATIONS = 512
 """Items that live longer than this set off Python's full garbage collections."""
+_ITEMS_BETWEEN_CHECKS = 32
+"""A rank with slow items notices so soon that another has failed."""
 Chunks = Generator[Parts]
 
 
@@ -61,9 +63,15 @@ def indexed_chunks(
         return
     head = read(positions[rows.start : rows.start + 1])
     size = chunk_size(head[0])
+    step = size if needs.share.size == 1 else _ITEMS_BETWEEN_CHECKS
 
     def chunk(start: int) -> Parts:
-        items = read(positions[start : min(start + size, rows.stop)]) if start > rows.start else head
+        stop, items = min(start + size, rows.stop), []
+        if start == rows.start:
+            stop, items = start, head
+        for at in range(start, stop, step):
+            needs.share.check()
+            items += read(positions[at : min(at + step, stop)])
         return split_item(by_part(items, start), needs, apart)
 
     with threads.mapped(chunk, chain(rows[:1], rows[1::size]), workers, ahead=1) as chunks:

@@ -12,11 +12,12 @@ from torch import Tensor
 from testnet.core.batch import Batch, Column, Key, joined
 from testnet.core.errors import brief, invalid
 from testnet.core.sharing import Gather, Span
-from testnet.datastores.sources.given import Given, Observations, column, members, read_weights
+from testnet.datastores.sources.given import Given, Observations, column, members
 from testnet.datastores.sources.items import Parts
 from testnet.datastores.sources.needs import Needs
 from testnet.datastores.sources.slots import Slot, Slots, read_inputs, read_targets, with_names
 from testnet.datastores.sources.source import SURVEY_BYTES, SURVEY_OBSERVATIONS, Source
+from testnet.datastores.sources.weights import Weights
 from testnet.formats.arrays import MISSING, Levels
 
 
@@ -57,7 +58,7 @@ class StreamSource(Source):
                 slot.field.levels.grows = True
         apart_slots = {key: slots.target(given, self.count or 0) for key, given in apart.items()}
         self._apart = {key: apart[key].observations(slot.letters) for key, slot in apart_slots.items()}
-        self._weights = None if weights is None else read_weights(weights, self.count or 0)
+        self._weights = None if weights is None else Weights(weights, self.count or 0)
         self.inputs = {key: slot.field for key, slot in slots.inputs.items()}
         given = first.targets if targets is None else members(targets)
         slots_by_key = self._target_slots | apart_slots
@@ -109,7 +110,7 @@ class StreamSource(Source):
         if parts.columns:
             self.columns.append(copy.deepcopy(parts.columns) if parts.borrowed else parts.columns)
         span = slice(start, self._position)
-        weights = None if parts.weights is None else read_weights(parts.weights, counts[0], start)
+        weights = None if parts.weights is None else Weights(parts.weights, counts[0], start)[:]
         return Batch(
             columns,
             wanted | {key: column(each, span) for key, each in self._apart.items()},
@@ -118,6 +119,7 @@ class StreamSource(Source):
         )
 
     def _next(self) -> Batch | None:
+        self._needs.share.check()
         parts = next(self._parts, None)
         if parts is None:
             is_paired = self._needs.share.size > 1 or self._apart or self._weights is not None
