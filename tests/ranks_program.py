@@ -4,6 +4,7 @@ Each check compares a distributed call with the same call in this process alone.
 """
 
 import copy
+import itertools
 import json
 import os
 import signal
@@ -11,11 +12,12 @@ import sys
 import time
 import traceback
 import warnings
-from contextlib import nullcontext
+from contextlib import nullcontext, suppress
 from functools import partial
 from pathlib import Path
 from unittest import mock
 
+import datasets
 import numpy as np
 import pandas as pd
 import pytest
@@ -23,10 +25,19 @@ import torch
 import torch.distributed as dist
 import torchmetrics
 from torch import nn
-from torch.utils.data import DataLoader, Dataset, DistributedSampler, SubsetRandomSampler, TensorDataset
+from torch.utils.data import (
+    DataLoader,
+    Dataset,
+    DistributedSampler,
+    Subset,
+    SubsetRandomSampler,
+    TensorDataset,
+    default_collate,
+)
 
 from benchmarks.scripting import torcheval
 from testnet import Evaluation, Network, TestnetError, evaluate, minibatchpredict, testnet
+from testnet.datastores import ArrayDatastore, transform
 from testnet.engine import wire
 from testnet.metrics import FScoreMetric, Metric
 from tests.helpers import Lambda, one_hot_scores
@@ -81,6 +92,8 @@ def check_case_7():
         before, alone = net.module[0].running_var.clone(), [testnet(net, X, Y, "crossentropy")]
         dist.broadcast_object_list(alone)
         assert testnet(net, X, Y, "crossentropy", distributed=True) == pytest.approx(alone[0], rel=1e-6)
+        within = Network(nn.Identity(), preprocess=lambda x: net.module(x))
+        assert testnet(within, X, Y, "crossentropy", distributed=True) == pytest.approx(alone[0], rel=1e-6)
         assert torch.equal(net.module[0].running_var, before)
 
 
@@ -122,10 +135,10 @@ def check_loaders():
     assert testnet(NET, data, "accuracy", distributed=True) == testnet(NET, X, Y, "accuracy")
     assert len(set(data.read)) == len(data.read) and abs(len(data.read) - 701 / SIZE) < 1
     same(NET, DataLoader(data, 32, shuffle=True, drop_last=True, **FORKED), CLASSES)
-    same(NET, DataLoader(data, 50, collate_fn=lambda items: torch.utils.data.default_collate(items)), CLASSES)
+    same(NET, DataLoader(data, 50, collate_fn=lambda items: default_collate(items)), CLASSES)
     same(NET, DataLoader(data, 8, sampler=SubsetRandomSampler(range(0, 701, 2))), CLASSES)
     same(NET, DataLoader(data, batch_sampler=[range(0, 9), range(9, 400), range(400, 410)], **FORKED), CLASSES)
-    same(NET, torch.utils.data.Subset(TensorDataset(X), range(700, 0, -2)), Y[:350], CLASSES)
+    same(NET, Subset(TensorDataset(X), range(700, 0, -2)), Y[:350], CLASSES)
 
 
 def check_a_samplers_order_is_rank_0s():
@@ -165,6 +178,7 @@ def check_custom_metrics():
             return np.median(self.values) + self.values[200]
 
     libraries = [torchmetrics.AUROC("multiclass", num_classes=3), torchmetrics.F1Score("multiclass", num_classes=3)]
+    libraries.append(torchmetrics.Recall("multiclass", num_classes=3, average=None)[1])
     same(NET, X, Y, [lambda y, t: y.max(), Median(), torcheval.MulticlassAccuracy(), *libraries])
     same(nn.Linear(4, 1), X, X[:, :1], [torchmetrics.PearsonCorrCoef(), torchmetrics.R2Score()])
 
@@ -253,12 +267,57 @@ def check_one_rank_has_a_bad_argument():
     same(NET, X, Y, "accuracy")
 
 
+def check_ctrl_c_at_any_moment():
+    """It is raised in one Python call after another, of those that take part in the rounds."""
+    for stop in range(0, 400, 13):
+        calls = itertools.count()
+
+        def interrupt(frame, event, _, calls=calls, stop=stop):
+            is_ours = frame.f_code.co_filename.endswith(("engine/ranks.py", "torch/serialization.py"))
+            if (
+                event == "call"
+                and is_ours
+                and frame.f_code.co_name not in ("joined_team", "__init__", "_together")
+                and next(calls) == stop
+            ):
+                raise KeyboardInterrupt
+
+        sys.setprofile(None if RANK else interrupt)
+        with suppress(KeyboardInterrupt, RuntimeError):
+            testnet(nn.Identity(), Items(X[:9], X[:9] + 1), "mae", distributed=True)
+        sys.setprofile(None)
+        assert testnet(nn.Identity(), Items(X[:9], X[:9] + 2), "mae", distributed=True) == pytest.approx(2)
+
+
+def check_random_networks_are_not_refused():
+    generator = torch.Generator().manual_seed(RANK)
+    for _ in range(12):
+        flips = lambda x: x * (1 - 2 * (torch.rand(1, generator=generator).item() < 0.3))  # noqa: E731
+        assert testnet(flips, X[:9], X[:9] * 0, "mae", distributed=True) == pytest.approx(X[:9].abs().mean().item())
+
+
+def check_data_that_each_rank_has_shuffled_or_cut_is_refused():
+    store, table = ArrayDatastore(X[:600], Y[:600]), datasets.Dataset.from_dict({"x": X[:600], "label": Y[:600]})
+    same(NET, store.shuffle(1), CLASSES)
+    same(NET, table.shuffle(1), CLASSES)
+    for data in (
+        store.shuffle(RANK),
+        transform(store.partition(SIZE, RANK), lambda x, y: (x, y)),
+        transform(ArrayDatastore(X[RANK:][:600], Y[:600]), lambda x, y: (x, y)),
+        table.shuffle(RANK),
+        DataLoader(table.shard(SIZE, RANK).with_format("torch"), 50, collate_fn=lambda items: default_collate(items)),
+        DataLoader(Subset(Items(X, Y), range(RANK, 600, SIZE)), 50, **FORKED),
+    ):
+        with pytest.raises(TestnetError, match="ranks differ in their data"):
+            testnet(NET, data, "accuracy", distributed=True)
+
+
 def check_what_is_refused():
     for data, labels in ((X[RANK : 600 + RANK], Y[:600]), (X[RANK:], Y[RANK:])):
         with pytest.raises(TestnetError, match="ranks differ in their data"):
             testnet(NET, data, labels, "accuracy", distributed=True)
     with pytest.raises(TestnetError, match="ranks differ in their data"):
-        testnet(NET, torch.utils.data.Subset(Items(X, Y), range(RANK, 600, SIZE)), "accuracy", distributed=True)
+        testnet(NET, Subset(Items(X, Y), range(RANK, 600, SIZE)), "accuracy", distributed=True)
     for name, value in {"weights": np.arange(701.0) + RANK, "mini_batch_size": 8 + RANK}.items():
         with pytest.raises(TestnetError, match=f"ranks differ in {name}"):
             testnet(NET, X, Y, "accuracy", distributed=True, **{name: value})
@@ -266,7 +325,7 @@ def check_what_is_refused():
     other.bias.data += RANK / 100
     with pytest.raises(TestnetError, match="ranks differ in their networks"):
         testnet(other, X, Y, "accuracy", distributed=True)
-    with pytest.raises(TestnetError, match=r"rank 1 failed.*networks' outputs"):
+    with pytest.raises(TestnetError, match="networks' outputs for one observation, between ranks 0 and 1"):
         testnet(lambda x: x[:, :3] * (1 + (RANK == 1) / 4), X, Y, "crossentropy", distributed=True)
     for metric in (FScoreMetric(beta=1 + RANK), torchmetrics.FBetaScore("multiclass", 1.0 + RANK, num_classes=3)):
         with pytest.raises(TestnetError, match=r"the beta of metric 1, \w+: 1.0 on rank 0, 2.0 on rank 1"):

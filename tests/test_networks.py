@@ -18,7 +18,7 @@ from torch.nn.utils.rnn import pad_sequence
 
 from testnet import Network, TestnetWarning, load_network, minibatchpredict, testnet
 from testnet.datastores import ArrayDatastore, transform
-from tests.helpers import eager
+from tests.helpers import Lambda, eager
 
 pytestmark = pytest.mark.filterwarnings("ignore::FutureWarning", "ignore::DeprecationWarning")
 LENGTHS = [5, 2, 9, 5, 3, 7]
@@ -215,3 +215,14 @@ def test_annotations_may_name_what_only_a_type_checker_imports():
         return 2 * x, label
 
     assert testnet(Typed(), transform(ArrayDatastore(torch.eye(2), [0, 0]), double), "accuracy") == 50
+
+
+def test_code_that_reaches_through_a_wrapper():
+    net, x = cnn().eval(), torch.randn(5, 2, 4, 4)
+    wrapped = nn.DataParallel(net).cpu()
+    for outer in (
+        lambda x: wrapped.module(x),
+        lambda x: wrapped(x),
+        Lambda(lambda self, x: self.own.module(x), own=wrapped),
+    ):
+        torch.testing.assert_close(minibatchpredict(outer, x), eager(net, x))

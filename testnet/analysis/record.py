@@ -1,6 +1,7 @@
 """What one pass of a network leaves behind, and the ways to measure it again."""
 
-from collections.abc import Callable, Hashable, Iterable, Iterator
+import functools
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -55,10 +56,13 @@ def block_sizes(block: Block) -> Tensor:
     return torch.full((len(block.positions),), block.outputs.shape[2]) if scored is None else scored.any(1).sum(1)
 
 
-def in_order(parts: Iterable[tuple[Tensor, Tensor]], count: int) -> Tensor:
+def in_order(parts: Sequence[tuple[Tensor, Tensor]], count: int) -> Tensor:
     """From positions and their values. An observation in no part gets zeros."""
-    positions, values = (torch.cat(each) for each in zip(*parts, strict=True))
-    return values.new_zeros(count, *values.shape[1:]).index_copy_(0, positions, values)
+    dtype = functools.reduce(torch.promote_types, {values.dtype for _, values in parts})
+    whole = parts[0][1].new_zeros(count, *parts[0][1].shape[1:], dtype=dtype)
+    for positions, values in parts:
+        whole.index_copy_(0, positions, values.to(dtype))
+    return whole
 
 
 def scores_of(block: Block, classifies: bool, statistics: Iterable[Statistic] = ()) -> Iterator[Scores]:
@@ -116,7 +120,7 @@ class Record:
         raise invalid(argument, f"one of {brief(self.names.tolist())}", brief(name))
 
     def _each_observation(self, quantity: Callable[[Block], Tensor]) -> Tensor:
-        return in_order(((block.positions, quantity(block)) for block in self.raw().blocks), self.count)
+        return in_order([(block.positions, quantity(block)) for block in self.raw().blocks], self.count)
 
     @cached_property
     def sizes(self) -> Tensor:

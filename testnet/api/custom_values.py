@@ -34,5 +34,5 @@ class CustomValues:
             each[members] if isinstance(each, Tensor) else [each[at] for at in members] for each in self._data
         )
         options, own = replace(Options.parse(AS_THEY_ARE), missing_targets="skip"), copy.deepcopy(metric)
-        with opened(torch.nn.Identity(), outputs, targets, options, scores=True) as job:
+        with opened(None, torch.nn.Identity(), outputs, targets, options, scores=True) as job:
             return run(job, lambda plan: Scoring([own], plan, job), in_order=True)[0]

@@ -4,6 +4,7 @@ from typing import Any, Unpack, overload
 
 from testnet.analysis.keeping import DEFAULT_LIMIT
 from testnet.api.evaluation import Evaluation
+from testnet.api.jobs import team_for
 from testnet.api.passes import EvaluateKeywords, record_pass, spelt
 from testnet.core.options import Options
 from testnet.core.signatures import listing
@@ -50,5 +51,6 @@ def evaluate(
     [2]
     """
     own = {"task": task, "metadata": metadata, "ids": ids, "groups": groups}
-    keywords = spelt(own | {"keep_scores": keep_scores, "network_output": network_output}, options)
-    return Evaluation(record_pass(net, data, targets, keywords))
+    with team_for(options) as team:
+        keywords = spelt(own | {"keep_scores": keep_scores, "network_output": network_output}, options)
+        return Evaluation(record_pass(team, net, data, targets, keywords))

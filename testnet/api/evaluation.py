@@ -17,6 +17,7 @@ from testnet.analysis.restoring import restored_outputs
 from testnet.analysis.samples import Slicing
 from testnet.api.custom_values import CustomValues
 from testnet.api.given_scores import record_scores
+from testnet.api.jobs import team_for
 from testnet.api.passes import EvaluateKeywords, spelt
 from testnet.core import checks
 from testnet.core.errors import invalid
@@ -57,7 +58,8 @@ class Evaluation:
 
         Scores that all lie from 0 to 1 are probabilities, unless ``output_kind`` says otherwise.
         """
-        return cls(record_scores(scores, targets, spelt({}, options)))
+        with team_for(options) as team:
+            return cls(record_scores(team, scores, targets, spelt({}, options)))
 
     @classmethod
     def load(cls, path: PathLike) -> Evaluation:

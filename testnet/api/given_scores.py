@@ -1,7 +1,7 @@
 """Scores or predicted labels of any origin, as a record."""
 
 from collections.abc import Hashable
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
@@ -17,8 +17,11 @@ from testnet.core.options import DEFAULT_IGNORE_INDEX, Options
 from testnet.formats.arrays import MISSING, as_array
 from testnet.formats.labels import is_numeral, match_names, name_key
 
+if TYPE_CHECKING:
+    from testnet.engine.ranks import Team
 
-def record_scores(scores: Any, targets: Any, keywords: dict[str, Any]) -> Record:
+
+def record_scores(team: Team | None, scores: Any, targets: Any, keywords: dict[str, Any]) -> Record:
     if targets is None or isinstance(targets, str):
         raise invalid("targets", "a label or a value for each observation", brief(targets))
     if isinstance(scores, pd.DataFrame) or (isinstance(scores, pd.Series) and isinstance(scores.name, str)):
@@ -26,7 +29,7 @@ def record_scores(scores: Any, targets: Any, keywords: dict[str, Any]) -> Record
     is_ragged = isinstance(scores, list) and any(np.ndim(each) for each in scores[:1])
     if not is_ragged and (isinstance(scores, list | tuple | range) or hasattr(scores, "__array__")):
         scores, keywords = _of_labels(scores, targets, keywords)
-    record = record_pass(torch.nn.Identity(), scores, targets, AS_THEY_ARE | keywords, has_network=False)
+    record = record_pass(team, torch.nn.Identity(), scores, targets, AS_THEY_ARE | keywords, has_network=False)
     if record.classifies and str(getattr(scores, "dtype", "")).endswith("bool"):
         record.info["scores"] = PREDICTED_LABELS
     return record

@@ -6,6 +6,7 @@ from dataclasses import replace
 from functools import cache
 from typing import TYPE_CHECKING, Any
 
+from testnet.core import checks
 from testnet.core.errors import TestnetError, invalid
 from testnet.core.libraries import is_instance
 from testnet.core.options import Options
@@ -25,16 +26,32 @@ if TYPE_CHECKING:
     from testnet.engine.ranks import Team
 
 
+def team_for(keywords: Mapping[str, Any]) -> AbstractContextManager[Team | None]:
+    """Enter it first of all. A rank that failed outside it would be a call ahead of the others."""
+    if not any(plain(name) == "distributed" and checks.flag("distributed", value) for name, value in keywords.items()):
+        return nullcontext()
+    from testnet.engine.ranks import joined_team
+
+    return joined_team()
+
+
 @contextmanager
 def opened(
-    net: Any, data: Any, targets: Any, options: Options, scores: bool, in_blocks: bool = False, **describing: Any
+    team: Team | None,
+    net: Any,
+    data: Any,
+    targets: Any,
+    options: Options,
+    scores: bool,
+    in_blocks: bool = False,
+    **describing: Any,
 ) -> Iterator[Job]:
     """Within it the data is open, gradients are off, and random numbers are drawn on loan.
 
     `in_blocks` says that the result depends on where mini-batches begin.
     `describing` are the fields of `Needs` that ask for a description of the observations.
     """
-    with _team(options.distributed) as team, environment.without_gradients(), environment.lending_random_state():
+    with environment.without_gradients(), environment.lending_random_state():
         network, share = as_network(net), Share()
         if team:
             network = as_on_rank_0(network, team.rank, team.gather)
@@ -54,24 +71,6 @@ def opened(
                 if source.locate and error.observation is not None:
                     error.place(source.locate(error.observation))
                 raise
-
-
-@contextmanager
-def checking_arguments(keywords: Mapping[str, Any]) -> Iterator[None]:
-    """For what comes before `opened`. A rank that failed there alone would be a call ahead of the others."""
-    try:
-        yield
-    except Exception:
-        with _team(any(plain(name) == "distributed" and value is True for name, value in keywords.items())):
-            raise
-
-
-def _team(distributed: bool) -> AbstractContextManager[Team | None]:
-    if not distributed:
-        return nullcontext()
-    from testnet.engine.ranks import joined_team
-
-    return joined_team()
 
 
 def _call_facts(data: Any, needs: Needs) -> dict[str, Any]:

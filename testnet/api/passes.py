@@ -3,20 +3,23 @@
 import math
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import fields
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
 from testnet.analysis.description import Asked
 from testnet.analysis.keeping import DEFAULT_LIMIT
 from testnet.analysis.record import TASKS, Record
-from testnet.api.jobs import checking_arguments, opened
+from testnet.api.jobs import opened
 from testnet.api.recording import Recording, Wanted
 from testnet.core import checks
 from testnet.core.options import Options, ScoreKeywords
 from testnet.core.sharing import require_same
 from testnet.core.spelling import respell
 from testnet.engine.loop import run
+
+if TYPE_CHECKING:
+    from testnet.engine.ranks import Team
 
 AS_THEY_ARE = {"execution_environment": "cpu", "progress": False}
 
@@ -37,22 +40,20 @@ def _limit(value: Any) -> float:
 
 
 def spelt(given: Mapping[str, Any], options: Mapping[str, Any]) -> dict[str, Any]:
-    with checking_arguments(options):
-        return {**given, **respell("option", options, list(EvaluateKeywords.__annotations__))}
+    return {**given, **respell("option", options, list(EvaluateKeywords.__annotations__))}
 
 
-def record_pass(net: Any, data: Any, targets: Any, keywords: dict[str, Any], has_network: bool = True) -> Record:
-    with checking_arguments(keywords):
-        task = checks.one_of("auto", *TASKS)("task", keywords.get("task", "auto"))
-        asked = Asked(*(keywords.get(field.name) for field in fields(Asked)))
-        limit = _limit(keywords.get("keep_scores", DEFAULT_LIMIT))
-        request = Wanted(task, asked, limit, keywords.get("network_output"), has_network)
-        options = Options.parse({name: keywords[name] for name in ScoreKeywords.__annotations__ if name in keywords})
-        describing = asked.needs()
-    with opened(net, data, targets, options, scores=True, **describing) as job:
-        if job.team:
-            require_same(
-                job.team.gather, {"task": task, "keep_scores": limit, "network_output": request.network_output}
-            )
+def record_pass(
+    team: Team | None, net: Any, data: Any, targets: Any, keywords: dict[str, Any], has_network: bool = True
+) -> Record:
+    task = checks.one_of("auto", *TASKS)("task", keywords.get("task", "auto"))
+    asked = Asked(*(keywords.get(field.name) for field in fields(Asked)))
+    limit = _limit(keywords.get("keep_scores", DEFAULT_LIMIT))
+    request = Wanted(task, asked, limit, keywords.get("network_output"), has_network)
+    options = Options.parse({name: keywords[name] for name in ScoreKeywords.__annotations__ if name in keywords})
+    describing = asked.needs()
+    with opened(team, net, data, targets, options, scores=True, **describing) as job:
+        if team:
+            require_same(team.gather, {"task": task, "keep_scores": limit, "network_output": request.network_output})
         asked.check(job.source.columns, job.source.count)
         return run(job, lambda plan: Recording(request, plan, job))

@@ -2,7 +2,7 @@
 
 from typing import Any, Unpack, overload
 
-from testnet.api.jobs import checking_arguments, opened
+from testnet.api.jobs import opened, team_for
 from testnet.core.options import Options, PredictKeywords
 from testnet.core.signatures import listing
 from testnet.engine.collecting import Collecting
@@ -26,10 +26,10 @@ def minibatchpredict(net: Any, data: Any, **options: Any) -> Any:
     >>> minibatchpredict(torch.nn.Linear(4, 3), torch.ones(4, 1000), input_data_formats="CB").shape
     torch.Size([1000, 3])
     """
-    with checking_arguments(options):
+    with team_for(options) as team:
         settings = Options.parse(options, PredictKeywords.__annotations__)
-    with opened(net, data, None, settings, scores=False) as job:
-        outputs = run(job, Collecting)
+        with opened(team, net, data, None, settings, scores=False) as job:
+            outputs = run(job, Collecting)
     if len(outputs) == 1:
         return next(iter(outputs.values()))
     return outputs if any(isinstance(key, str) for key in outputs) else tuple(outputs.values())

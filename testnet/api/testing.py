@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any, Literal, Unpack, overload
 import numpy as np
 from numpy.typing import NDArray
 
-from testnet.api.jobs import checking_arguments, opened
+from testnet.api.jobs import opened, team_for
 from testnet.core.errors import invalid
 from testnet.core.options import Options, ScoreKeywords
 from testnet.core.sharing import require_same
@@ -19,6 +19,8 @@ from testnet.metrics.names import Request, is_several, parse_metrics
 
 if TYPE_CHECKING:
     import pandas as pd
+
+    from testnet.engine.ranks import Team
 
 type OneMetric = str | BuiltinMetric | Metric | Callable[..., Any]
 
@@ -82,28 +84,29 @@ def testnet(net: Any, data: Any, targets: Any = None, metrics: Any = None, **opt
     >>> testnet(torch.nn.Identity(), scores, [0, 1, 1, 1], ["recall", "auc"], output_mode="dict")
     {'recall': 0.8333333333333333, 'auc': 0.8333333333333334}
     """
-    with checking_arguments(options):
+    with team_for(options) as team:
         settings = Options.parse(options)
-    if metrics is None:
-        targets, metrics = None, targets
-    requests, values, _ = score(net, data, targets, metrics, settings)
+        if metrics is None:
+            targets, metrics = None, targets
+        requests, values, _ = score(team, net, data, targets, metrics, settings)
     return _present(values, requests, settings.output_mode, is_several(metrics))
 
 
-def score(net: Any, data: Any, targets: Any, metrics: Any, settings: Options) -> tuple[list[Request], list[float], int]:
+def score(
+    team: Team | None, net: Any, data: Any, targets: Any, metrics: Any, settings: Options
+) -> tuple[list[Request], list[float], int]:
     """The metrics, their values, and the number of observations."""
-    with checking_arguments(vars(settings)):
-        requests = parse_metrics(metrics)
-        chosen = [request.metric for request in requests]
-        custom = [metric for metric in chosen if isinstance(metric, CustomMetric)]
-        if custom and settings.weights is not None:
-            fix = "Test it in a call without weights."
-            raise invalid("weights", "only built-in metrics, which can take them", repr(custom[0].name), fix)
-        for metric in custom if settings.distributed else ():
-            metric.check_mergeable()
-    with opened(net, data, targets, settings, scores=True, in_blocks=bool(custom)) as job:
-        if job.team:
-            require_same(job.team.gather, _metric_facts(chosen))
+    requests = parse_metrics(metrics)
+    chosen = [request.metric for request in requests]
+    custom = [metric for metric in chosen if isinstance(metric, CustomMetric)]
+    if custom and settings.weights is not None:
+        fix = "Test it in a call without weights."
+        raise invalid("weights", "only built-in metrics, which can take them", repr(custom[0].name), fix)
+    for metric in custom if team else ():
+        metric.check_mergeable()
+    with opened(team, net, data, targets, settings, scores=True, in_blocks=bool(custom)) as job:
+        if team:
+            require_same(team.gather, _metric_facts(chosen))
         values = run(job, lambda plan: Scoring(chosen, plan, job), in_order=bool(custom))
     return requests, values, job.source.count or 0
 

@@ -134,10 +134,12 @@ def _loaded(net: Named, source: Named, checkpoint: Path | None, options: dict[st
 
 def _streamed(metrics: list[str], keywords: dict[str, Any]) -> dict[str, Any]:
     """It keeps no scores, and does not load pandas."""
+    from testnet.api.jobs import team_for
     from testnet.api.testing import score
 
     net, data, targets = (keywords.pop(name, None) for name in _GIVEN)
-    requests, values, count = score(net, data, targets, metrics, Options.parse(keywords))
+    with team_for(keywords) as team:
+        requests, values, count = score(team, net, data, targets, metrics, Options.parse(keywords))
     return {"metrics": {each.key: value for each, value in zip(requests, values, strict=True)}, "observations": count}
 
 

@@ -50,9 +50,14 @@ def checksum(values: Iterable[Any]) -> int:
     return Checksum(zlib.crc32(repr(list(values)).encode()))
 
 
-def sampled(tensor: Any) -> list[Any]:
+def spread(count: int) -> list[int]:
+    """A few rows, from the first to the last."""
+    return sorted({(count - 1) * step // 8 for step in range(9)}) if count else []
+
+
+def sampled(array: Any) -> list[Any]:
     """Some of its values, from all over it."""
-    return tensor.detach().flatten()[:: 1 + tensor.numel() // 64].tolist()
+    return (flat := array.reshape(-1))[:: 1 + len(flat) // 64].tolist()
 
 
 def require_same(gather: Gather, facts: Mapping[str, Any]) -> None:

@@ -1,6 +1,7 @@
 """MATLAB's datastores: data that is read a piece at a time."""
 
 import copy
+import os
 from abc import ABC, abstractmethod
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
@@ -48,6 +49,10 @@ class Datastore(ABC):
     def arrays(self) -> list[Any] | None:
         """All its data, if that is arrays in memory with the observations first."""
         return None
+
+    def landmarks(self) -> list[Any]:
+        """Plain values that show which observations it has, and in what order, for ranks to compare."""
+        return list(map(os.path.basename, getattr(self, "files", ())))  # folders may differ between machines
 
     def for_network(self, channels: int | None, transform: ImageTransform) -> Self:
         """This datastore, with its images as a network takes them."""

@@ -1,5 +1,6 @@
 """Arrays as a datastore."""
 
+import zlib
 from typing import Any
 
 import numpy as np
@@ -9,6 +10,7 @@ from torch import Tensor
 from testnet.core import checks
 from testnet.core.errors import brief, invalid
 from testnet.core.libraries import is_instance
+from testnet.core.sharing import sampled, spread
 from testnet.core.spelling import any_spelling
 from testnet.datastores.base import IndexableDatastore
 from testnet.formats.formatted import dlarray
@@ -48,6 +50,13 @@ class ArrayDatastore(IndexableDatastore):
 
     def _select(self, positions: NDArray[np.intp]) -> None:
         self._positions = positions if self._positions is None else self._positions[positions]
+
+    def landmarks(self) -> list[Any]:
+        """Its positions, and some of its numbers."""
+        parts = [_item(each, at) for each in self._arrays for at in spread(len(each))]
+        numbers = [each for each in parts if isinstance(each, Tensor | np.ndarray | np.number | int | float)]
+        positions = self._positions is not None and zlib.crc32(np.ascontiguousarray(self._positions))
+        return [positions, *(sampled(each if isinstance(each, Tensor) else np.asarray(each)) for each in numbers)]
 
     def arrays(self) -> list[Any] | None:
         return self._arrays if self._positions is None else None

@@ -1,10 +1,11 @@
 """The ranks of a distributed call: they exchange values in rounds, and a failure takes the place of a value."""
 
+import io
 import threading
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
-from enum import Enum, auto
+from enum import IntEnum, auto
 from typing import Any
 
 import torch
@@ -16,15 +17,11 @@ _TURN = threading.RLock()
 """The rounds of calls from two threads would cross."""
 
 
-@dataclass(frozen=True)
-class _Failure:
-    text: str
-    is_bad_input: bool
-
-
-class _Status(Enum):
+class _Status(IntEnum):
+    WORKING = auto()
     DONE = auto()
     STOPPED = auto()
+    FAILED = auto()
 
 
 class _Stopped(BaseException):
@@ -40,30 +37,47 @@ def joined_team() -> Iterator[Team]:
 class Team:
     def __init__(self) -> None:
         self._wire, self._is_over = Wire(), False
+        # Signals reach only the main thread, so Ctrl-C cannot break a round off halfway.
+        self._sender = ThreadPoolExecutor(1, "testnet")
         self.rank, self.size = self._wire.rank, self._wire.size
         self.device = torch.device("cpu")
         """Where another rank's tensors go, unless they were on its CPU."""
 
     def check(self) -> None:
         """Call it often: it stops this rank's work soon after another has failed."""
-        if self._wire.hears_alarm():
+        if self._wire.finds("alarm"):
             raise _Stopped
 
-    def gather(self, value: Any) -> list[Any]:
+    def gather(self, value: Any, status: _Status = _Status.WORKING) -> list[Any]:
         """Every rank's value, in order. If one has failed in the meantime, all raise."""
-        try:
-            values = self._wire.exchange(value, self.device)
-            failures = [(rank, each) for rank, each in enumerate(values) if isinstance(each, _Failure)]
-            self._is_over = bool(failures) or all(each is _Status.DONE for each in values)
-        finally:
-            interruption, self._wire.interruption = self._wire.interruption, None
-            if interruption:
-                raise interruption
-        for rank, each in failures:
-            raise (TestnetError if each.is_bad_input else RuntimeError)(f"rank {rank} failed: {each.text}")
-        if any(each is _Status.STOPPED for each in values):
+        torch.save(value, own := io.BytesIO(), pickle_protocol=5)
+        statuses, files = self._sender.submit(self._round, own, status).result()
+
+        def place(storage: Any, location: str) -> Any:
+            return storage if location == "cpu" else storage.to(device=self.device)
+
+        def value_of(rank: int) -> Any:
+            with files[rank] as file:
+                file.seek(0)
+                return value if rank == self.rank else torch.load(file, place, weights_only=False)
+
+        if _Status.FAILED in statuses:
+            kind, text = value_of(rank := statuses.index(_Status.FAILED))
+            raise kind(f"rank {rank} failed: {text}")
+        if _Status.STOPPED in statuses:
             raise _Stopped
-        return values
+        return list(map(value_of, range(self.size)))
+
+    def _round(self, own: io.BytesIO, status: _Status) -> tuple[list[int], list[io.BytesIO]]:
+        if self._is_over:
+            raise RuntimeError("the other ranks have left this call")
+        try:
+            statuses, files = self._wire.exchange(own, status)
+        except BaseException:
+            self._is_over = True
+            raise
+        self._is_over = _Status.FAILED in statuses or set(statuses) == {_Status.DONE}
+        return statuses, files
 
     @contextmanager
     def _together(self) -> Iterator[None]:
@@ -71,21 +85,26 @@ class Team:
         try:
             with suppress(_Stopped):
                 yield
-                self.gather(_Status.DONE)
+                self.gather(None, _Status.DONE)
                 return
             # A rank that was interrupted within a round tells of it in the next.
             while True:
                 with suppress(_Stopped):
-                    self.gather(_Status.STOPPED)
+                    self.gather(None, _Status.STOPPED)
         except BaseException as error:
-            if not (self._is_over or self._wire.is_broken):
+            if not self._is_over:
                 self._report(error)
             raise
+        finally:
+            self._wire.hurry()
+            self._sender.shutdown()
 
     def _report(self, error: BaseException) -> None:
         is_bad_input = isinstance(error, TestnetError)
-        failure = _Failure(str(error) if is_bad_input else f"{type(error).__name__}: {error}", is_bad_input)
+        failure = (TestnetError, str(error)) if is_bad_input else (RuntimeError, f"{type(error).__name__}: {error}")
         name_rank(error, self.rank)
-        self._wire.sound_alarm(is_urgent=not isinstance(error, Exception))
+        if not isinstance(error, Exception):
+            self._wire.hurry()
+        self._wire.post("alarm")
         with suppress(Exception):  # the others may be gone
-            self.gather(failure)
+            self.gather(failure, _Status.FAILED)

@@ -212,6 +212,8 @@ class LibraryMetric(CustomMetric):
         return self.number(self._metric.compute())
 
     def settings(self) -> dict[str, Any]:
+        if not type(self._metric).__module__.startswith(("torchmetrics.", "torcheval.")):
+            return {}
         public = {name: value for name, value in vars(self._metric).items() if not name.startswith("_")}
         return {name: value for name, value in public.items() if isinstance(value, str | int | float | None)}
 
@@ -223,21 +225,33 @@ class LibraryMetric(CustomMetric):
                 raise invalid("metrics", "one of all the data, to merge the ranks' states", f"a window in {self.name}")
 
     def state(self) -> Any:
-        return self._metric
+        """Of a torchmetrics object only its states and plain values, since a lambda cannot be pickled."""
+        if not isinstance(self._metric, torch.nn.Module):
+            return self._metric
+        return [
+            {
+                name: value
+                for name, value in vars(part).items()
+                if name in getattr(part, "_reductions", ()) or isinstance(value, str | int | float)
+            }
+            for part in _parts(self._metric)
+        ]
 
     def restore(self, states: list[Any]) -> None:
-        self._metric = states[0]
         if not isinstance(self._metric, torch.nn.Module):
+            self._metric = states[0]
             for other in states[1:]:
                 other.to(self._metric.device)
             self._metric.merge_state(states[1:])
             return
         # torchmetrics' own merge_state refuses many of its metrics. This is how they merge across ranks.
-        for parts in zip(*map(_parts, states), strict=True):
-            for name, reduce in getattr(parts[0], "_reductions", {}).items():
-                values = [getattr(each, name) for each in parts]
+        for part, *own in zip(_parts(self._metric), *states, strict=True):
+            vars(part).update(own[0])
+            for name, reduce in getattr(part, "_reductions", {}).items():
+                values = [each[name] for each in own]
                 whole = torch.stack(values) if isinstance(values[0], Tensor) else list(chain.from_iterable(values))
-                setattr(parts[0], name, reduce(whole) if reduce and len(whole) else whole)
+                setattr(part, name, reduce(whole) if reduce and len(whole) else whole)
+        self._metric.cpu()  # a rank without a share has not moved its constants to the states' device
 
 
 def _parts(metric: Any) -> list[Any]:

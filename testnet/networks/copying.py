@@ -46,9 +46,24 @@ def is_plain(tensor: Tensor) -> bool:
 
 def unwrapped(model: Any) -> Any:
     """The model inside any DataParallel, DDP and ``torch.compile`` wrappers."""
-    if isinstance(model, _WRAPPERS):
+    if isinstance(model, (*_WRAPPERS, _Wrapper)):
         return unwrapped(model.module)
     return unwrapped(model._orig_mod) if is_instance(model, "torch._dynamo.eval_frame", "OptimizedModule") else model
+
+
+class _Wrapper(nn.Module):
+    """Stands for a parallel wrapper within a model, whose code may reach through its `module`."""
+
+    def __init__(self, module: nn.Module) -> None:
+        super().__init__()
+        self.module = module
+
+    def forward(self, *args: Any, **kwargs: Any) -> Any:
+        return self.module(*args, **kwargs)
+
+    def __getattr__(self, name: str) -> Any:
+        module = super().__getattr__("module")
+        return module if name == "module" else getattr(module, name)
 
 
 class Copier:
@@ -112,8 +127,11 @@ class Copier:
         return twin
 
     def _module(self, module: nn.Module) -> nn.Module:
-        if (inner := unwrapped(module)) is not module:
-            return self(inner)
+        if isinstance(module, _WRAPPERS):
+            self.modules.append(wrapper := _Wrapper(self(module.module)))
+            return wrapper
+        if is_instance(module, "torch._dynamo.eval_frame", "OptimizedModule"):
+            return self(module._orig_mod)
         if isinstance(module, torch.jit.ScriptModule):
             # Its state lives in C++.
             twin: nn.Module = copy.deepcopy(module).to(device=self._device, dtype=self._dtype).eval()

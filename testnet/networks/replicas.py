@@ -23,7 +23,9 @@ def _tensors(copier: Copier, kind: str) -> dict[Hashable, Tensor]:
 def as_on_rank_0(network: Network, rank: int, gather: Gather) -> Network:
     """Parameters must agree. Buffers become rank 0's, as in DDP's forward call: BatchNorm's differ by training."""
     copier, twin = Copier(None), copy.copy(network)
-    twin.module = copier(network.module)
+    twin.module, twin.preprocess, twin.postprocess = map(
+        copier, (network.module, network.preprocess, network.postprocess)
+    )
     buffers = _tensors(copier, "buffers")
     weights = torch.tensor(
         [value for each in _tensors(copier, "parameters").values() for value in sampled(each)],

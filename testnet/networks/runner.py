@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from testnet.core.batch import Key
 from testnet.core.parameters import Parameters
 from testnet.networks import huggingface
-from testnet.networks.copying import Copier
+from testnet.networks.copying import Copier, unwrapped
 from testnet.networks.loading import is_exported
 from testnet.networks.network import Network
 from testnet.networks.outputs import name_outputs
@@ -39,7 +39,7 @@ class Runner:
         """`keys` are those of the inputs that it will get."""
         copier = Copier(device, dtype, share)
         self.model, self._preprocess, self._postprocess = map(
-            copier, (network.module, network.preprocess, network.postprocess)
+            copier, (unwrapped(network.module), network.preprocess, network.postprocess)
         )
         self.modules, self.tensors, self.shared_storages = (
             copier.modules,

@@ -7,7 +7,7 @@ import torch
 
 from testnet.core.batch import Batch, joined
 from testnet.core.errors import invalid
-from testnet.core.sharing import Span, checksum, sampled
+from testnet.core.sharing import Span, checksum, sampled, spread
 from testnet.datastores.sources.given import column
 from testnet.datastores.sources.items import Parts
 from testnet.datastores.sources.needs import Needs
@@ -43,7 +43,7 @@ class ArraySource(Source):
         self.span = needs.share.of(self.count)
         if needs.share.size > 1:
             arrays = [*self._inputs.values(), *self._targets.values()]
-            rows = sorted({(self.count - 1) * step // 8 for step in range(9)})
+            rows = spread(self.count)
             picked = (torch.as_tensor(column(each, slice(at, at + 1))[0]) for each in arrays for at in rows)
             self.checksum = checksum(map(sampled, picked))
         lead = next(iter(self._inputs.values()))

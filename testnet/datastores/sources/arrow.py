@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from testnet.core.sharing import spread
 from testnet.datastores.sources.given import Listed
 from testnet.datastores.sources.items import split_item
 from testnet.datastores.sources.needs import Needs
@@ -32,6 +33,14 @@ def plain_table(dataset: Any) -> Any:
     if not all(_is_plain(dataset.data.schema.field(name).type) for name in form["columns"]):
         return None
     return dataset.with_format("arrow", form["columns"])
+
+
+def some_rows(dataset: Any) -> list[Any]:
+    """A few rows' stored numbers, and which rows they are. Text may be a path, which differs between machines."""
+    rows = spread(len(dataset))
+    rows = rows if dataset._indices is None else [dataset._indices.column(0)[at].as_py() for at in rows]
+    names = [each.name for each in dataset.data.schema if _is_plain(each.type) and not pa.types.is_string(each.type)]
+    return [(at, dataset.data.slice(at, 1).table.select(names).to_pylist()) for at in rows]
 
 
 def _numbers(cells: Any) -> Any:

@@ -18,7 +18,7 @@ from testnet.datastores.base import Datastore, IndexableDatastore
 from testnet.datastores.queue import MinibatchQueue
 from testnet.datastores.sources import loaders
 from testnet.datastores.sources.arrays import ArraySource
-from testnet.datastores.sources.datasets import file_of, innermost, label_names, names_behind
+from testnet.datastores.sources.datasets import file_of, innermost, label_names, landmarks, names_behind
 from testnet.datastores.sources.given import Listed, members
 from testnet.datastores.sources.items import TARGET_KEYS, by_part, split_item
 from testnet.datastores.sources.needs import Needs
@@ -117,8 +117,8 @@ def _open_datastore(store: Any, targets: Any, needs: Needs) -> Source:
     else:
         source = _streamed(piece_chunks(store, needs, vectors=True), targets, needs)
     source.locate, source.has_files = getattr(store, "locate", None), store.is_indexable
-    if needs.share.size > 1 and hasattr(store, "files"):
-        source.checksum = checksum(map(os.path.basename, store.files))
+    if needs.share.size > 1:
+        source.checksum = checksum(store.landmarks())
     return source
 
 
@@ -167,7 +167,7 @@ def _open_dataset(dataset: Any, positions: Sequence[int], targets: Any, needs: N
 
 def _with_positions(source: Source, dataset: Any, positions: Sequence[int], needs: Needs) -> Source:
     if needs.share.size > 1:
-        source.checksum = checksum([positions] if isinstance(positions, range) else positions)
+        source.checksum = checksum([positions if isinstance(positions, range) else list(positions), landmarks(dataset)])
     if is_instance(innermost(dataset), "torchvision.datasets.folder", "DatasetFolder"):
         source.locate, source.has_files = lambda position: file_of(dataset, positions[position]), True
     return source
