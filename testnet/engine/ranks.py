@@ -3,9 +3,9 @@
 import io
 import threading
 from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from enum import IntEnum, auto
+from queue import SimpleQueue
 from typing import Any
 
 import torch
@@ -38,7 +38,10 @@ class Team:
     def __init__(self) -> None:
         self._wire, self._is_over = Wire(), False
         # Signals reach only the main thread, so Ctrl-C cannot break a round off halfway.
-        self._sender = ThreadPoolExecutor(1, "testnet")
+        # It could leave an executor's locks held, but not those of a SimpleQueue.
+        self._rounds: SimpleQueue[tuple[io.BytesIO, _Status, SimpleQueue[Any]] | None] = SimpleQueue()
+        self._sender = threading.Thread(target=self._send, name="testnet", daemon=True)
+        self._sender.start()
         self.rank, self.size = self._wire.rank, self._wire.size
         self.device = torch.device("cpu")
         """Where another rank's tensors go, unless they were on its CPU."""
@@ -51,7 +54,10 @@ class Team:
     def gather(self, value: Any, status: _Status = _Status.WORKING) -> list[Any]:
         """Every rank's value, in order. If one has failed in the meantime, all raise."""
         torch.save(value, own := io.BytesIO(), pickle_protocol=5)
-        statuses, files = self._sender.submit(self._round, own, status).result()
+        self._rounds.put((own, status, reply := SimpleQueue[Any]()))
+        if isinstance(outcome := reply.get(), Exception):
+            raise outcome
+        statuses, files = outcome
 
         def place(storage: Any, location: str) -> Any:
             return storage if location == "cpu" else storage.to(device=self.device)
@@ -68,16 +74,17 @@ class Team:
             raise _Stopped
         return list(map(value_of, range(self.size)))
 
-    def _round(self, own: io.BytesIO, status: _Status) -> tuple[list[int], list[io.BytesIO]]:
-        if self._is_over:
-            raise RuntimeError("the other ranks have left this call")
-        try:
-            statuses, files = self._wire.exchange(own, status)
-        except BaseException:
-            self._is_over = True
-            raise
-        self._is_over = _Status.FAILED in statuses or set(statuses) == {_Status.DONE}
-        return statuses, files
+    def _send(self) -> None:
+        for own, status, reply in iter(self._rounds.get, None):
+            try:
+                if self._is_over:
+                    raise RuntimeError("the other ranks have left this call")
+                statuses, files = self._wire.exchange(own, status)
+                self._is_over = _Status.FAILED in statuses or set(statuses) == {_Status.DONE}
+                reply.put((statuses, files))
+            except Exception as error:
+                self._is_over = True
+                reply.put(error)
 
     @contextmanager
     def _together(self) -> Iterator[None]:
@@ -97,7 +104,8 @@ class Team:
             raise
         finally:
             self._wire.hurry()
-            self._sender.shutdown()
+            self._rounds.put(None)
+            self._sender.join()
 
     def _report(self, error: BaseException) -> None:
         is_bad_input = isinstance(error, TestnetError)

@@ -1,5 +1,6 @@
 """Send each rank's bytes to all the others, over the caller's process group or one of our own."""
 
+import ctypes
 import io
 import itertools
 import math
@@ -88,6 +89,8 @@ class Wire:
                 return statuses, self._files(own, sizes)
             except BaseException:
                 _out_of_step.add(self._group)
+                # Gloo's destructor would wait for what is pending, and so keep the process from ending.
+                ctypes.pythonapi.Py_IncRef(ctypes.py_object(self._group))
                 self.post("left")
                 raise
 
