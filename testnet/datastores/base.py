@@ -50,7 +50,7 @@ class Datastore(ABC):
         """All its data, if that is arrays in memory with the observations first."""
         return None
 
-    def landmarks(self) -> list[Any]:
+    def marks_for_ranks(self) -> list[Any]:
         """Plain values that show which observations it has, and in what order, for ranks to compare."""
         return list(map(os.path.basename, getattr(self, "files", ())))  # folders may differ between machines
 

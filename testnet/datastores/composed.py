@@ -72,8 +72,8 @@ class _Composed(IndexableDatastore):
             raise TypeError("this datastore has no length, since one of its parts is a stream")
         return len(self.underlying_datastores[0])
 
-    def landmarks(self) -> list[Any]:
-        return [store.landmarks() for store in self.underlying_datastores]
+    def marks_for_ranks(self) -> list[Any]:
+        return [store.marks_for_ranks() for store in self.underlying_datastores]
 
     def _select(self, positions: NDArray[np.intp]) -> None:
         self.underlying_datastores = [store.subset(positions) for store in self.underlying_datastores]

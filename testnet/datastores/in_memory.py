@@ -51,7 +51,7 @@ class ArrayDatastore(IndexableDatastore):
     def _select(self, positions: NDArray[np.intp]) -> None:
         self._positions = positions if self._positions is None else self._positions[positions]
 
-    def landmarks(self) -> list[Any]:
+    def marks_for_ranks(self) -> list[Any]:
         """Its positions, and some of its numbers."""
         parts = [_item(each, at) for each in self._arrays for at in spread(len(each))]
         numbers = [each for each in parts if isinstance(each, Tensor | np.ndarray | np.number | int | float)]

@@ -118,7 +118,7 @@ def _open_datastore(store: Any, targets: Any, needs: Needs) -> Source:
         source = _streamed(piece_chunks(store, needs, vectors=True), targets, needs)
     source.locate, source.has_files = getattr(store, "locate", None), store.is_indexable
     if needs.share.size > 1:
-        source.checksum = checksum(store.landmarks())
+        source.checksum = checksum(store.marks_for_ranks())
     return source
 
 

@@ -73,4 +73,4 @@ def landmarks(dataset: Any) -> list[Any]:
         from testnet.datastores.sources.arrow import some_rows
 
         return some_rows(dataset)
-    return dataset.landmarks() if isinstance(dataset, Datastore) else []
+    return dataset.marks_for_ranks() if isinstance(dataset, Datastore) else []
