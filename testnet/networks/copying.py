@@ -44,11 +44,15 @@ def is_plain(tensor: Tensor) -> bool:
     )
 
 
+def _is_compiled(model: Any) -> bool:
+    return is_instance(model, "torch._dynamo.eval_frame", "OptimizedModule")
+
+
 def unwrapped(model: Any) -> Any:
     """The model inside any DataParallel, DDP and ``torch.compile`` wrappers."""
     if isinstance(model, (*_WRAPPERS, _Wrapper)):
         return unwrapped(model.module)
-    return unwrapped(model._orig_mod) if is_instance(model, "torch._dynamo.eval_frame", "OptimizedModule") else model
+    return unwrapped(model._orig_mod) if _is_compiled(model) else model
 
 
 class _Wrapper(nn.Module):
@@ -130,7 +134,7 @@ class Copier:
         if isinstance(module, _WRAPPERS):
             self.modules.append(wrapper := _Wrapper(self(module.module)))
             return wrapper
-        if is_instance(module, "torch._dynamo.eval_frame", "OptimizedModule"):
+        if _is_compiled(module):
             return self(module._orig_mod)
         if isinstance(module, torch.jit.ScriptModule):
             # Its state lives in C++.
