@@ -4,6 +4,7 @@ Each check compares a distributed call with the same call in this process alone.
 """
 
 import copy
+import gc
 import itertools
 import json
 import os
@@ -312,6 +313,17 @@ def check_data_that_each_rank_has_shuffled_or_cut_is_refused():
             testnet(NET, data, "accuracy", distributed=True)
 
 
+def check_a_custom_dataset_that_shuffles_itself_is_refused():
+    order = torch.randperm(701, generator=torch.Generator().manual_seed(RANK))
+    for options in ({}, FORKED):
+        with pytest.raises(TestnetError, match=r"differ in the contents or order of data\.x, between"):
+            testnet(NET, DataLoader(Items(X[order], Y[order]), 50, **options), "accuracy", distributed=True)
+    # Its log of reads grows as long as the data, and differs between the ranks.
+    data = Items(X[:600], Y[:600])
+    for _ in range(SIZE + 1):
+        assert testnet(NET, data, "accuracy", distributed=True) == testnet(NET, X[:600], Y[:600], "accuracy")
+
+
 def check_what_is_refused():
     for data, labels in ((X[RANK : 600 + RANK], Y[:600]), (X[RANK:], Y[RANK:])):
         with pytest.raises(TestnetError, match="ranks differ in their data"):
@@ -345,6 +357,7 @@ def check_what_is_refused():
 
 
 if __name__ == "__main__":
+    gc.freeze()  # searching the libraries for garbage would take seconds
     warnings.simplefilter("ignore")
     if sys.argv[2] == "nccl":
         # As if on a machine each, so that they may share one GPU.

@@ -92,7 +92,7 @@ def _call_facts(data: Any, needs: Needs) -> dict[str, Any]:
 
 
 def _data_facts(source: Source, weights: Any) -> dict[str, Any]:
-    facts = {"their data's length": source.count, "their data or its order": source.checksum}
+    facts = {"their data's length": source.count, "their data or its order": source.checksum, **source.holdings}
     if not (weights is None or isinstance(weights, str)) and source.count:
         facts["weights"] = checksum(Weights(weights, source.count)[:: 1 + source.count // 64].tolist())
     return facts

@@ -18,9 +18,10 @@ from testnet.datastores.base import Datastore, IndexableDatastore
 from testnet.datastores.queue import MinibatchQueue
 from testnet.datastores.sources import loaders
 from testnet.datastores.sources.arrays import ArraySource
-from testnet.datastores.sources.datasets import file_of, innermost, label_names, landmarks, names_behind
+from testnet.datastores.sources.datasets import file_of, innermost, label_names, names_behind
 from testnet.datastores.sources.given import Listed, members
 from testnet.datastores.sources.items import TARGET_KEYS, by_part, split_item
+from testnet.datastores.sources.landmarks import holdings, landmarks
 from testnet.datastores.sources.needs import Needs
 from testnet.datastores.sources.paths import open_file
 from testnet.datastores.sources.pieces import (
@@ -118,7 +119,7 @@ def _open_datastore(store: Any, targets: Any, needs: Needs) -> Source:
         source = _streamed(piece_chunks(store, needs, vectors=True), targets, needs)
     source.locate, source.has_files = getattr(store, "locate", None), store.is_indexable
     if needs.share.size > 1:
-        source.checksum = checksum(store.marks_for_ranks())
+        source.checksum, source.holdings = checksum(store.marks_for_ranks()), holdings(store)
     return source
 
 
@@ -168,6 +169,7 @@ def _open_dataset(dataset: Any, positions: Sequence[int], targets: Any, needs: N
 def _with_positions(source: Source, dataset: Any, positions: Sequence[int], needs: Needs) -> Source:
     if needs.share.size > 1:
         source.checksum = checksum([positions if isinstance(positions, range) else list(positions), landmarks(dataset)])
+        source.holdings = holdings(dataset)
     if is_instance(innermost(dataset), "torchvision.datasets.folder", "DatasetFolder"):
         source.locate, source.has_files = lambda position: file_of(dataset, positions[position]), True
     return source
