@@ -6,30 +6,41 @@ DEV := .venv/.dev
 BENCH := .venv/.bench
 endif
 
-.PHONY: demo test bench
+# Python compiles the few modules that are imported, and keeps them. For all that pip installs it takes two minutes.
+INSTALL := $(PYTHON) -m pip install --quiet --no-compile --editable
+unexport PYTHONDONTWRITEBYTECODE
+
+.PHONY: demo test lint suite bench
 
 demo: $(DEMO)
 	PYTHONPATH=. $(PYTHON) examples/digits.py
 
 test: $(DEV)
+	$(MAKE) --jobs=2 --no-print-directory lint suite
+
+lint: $(DEV)
 	$(PYTHON) -m ruff check .
 	$(PYTHON) -m ruff format --check .
 	$(PYTHON) -m mypy
 	$(PYTHON) -c "from importlinter.cli import lint_imports_command as main; main()"
+
+suite: $(DEV)
 	OMP_WAIT_POLICY=passive $(PYTHON) -m pytest -q --numprocesses=2 --dist=loadfile --durations=10
 
 bench: $(BENCH)
 	$(PYTHON) -m $(if $(DEVICE),benchmarks.device $(DEVICE),benchmarks) $(ARGS)
 
-.venv/.demo: pyproject.toml
+.venv/bin/python:
 	$(or $(shell command -v python$$(cat .python-version)),python3) -m venv .venv
-	$(PYTHON) -m pip install --quiet --editable . scikit-learn
+
+.venv/.demo: pyproject.toml | .venv/bin/python
+	$(INSTALL) . scikit-learn
 	touch $@
 
-.venv/.dev: .venv/.demo
-	$(PYTHON) -m pip install --quiet --editable ".[dev]"
+.venv/.dev: pyproject.toml | .venv/bin/python
+	$(INSTALL) ".[dev]"
 	touch $@
 
-.venv/.bench: .venv/.dev
-	$(PYTHON) -m pip install --quiet --editable ".[dev,bench]"
+.venv/.bench: pyproject.toml | .venv/bin/python
+	$(INSTALL) ".[dev,bench]"
 	touch $@

@@ -3,7 +3,14 @@ import logging
 import pytest
 import torch
 
+from testnet.core.libraries import importing_for_good
 from testnet.engine import tuning
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_collection():
+    with importing_for_good():
+        return (yield)
 
 
 @pytest.fixture(autouse=True)

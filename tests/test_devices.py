@@ -58,12 +58,14 @@ def test_on_a_simulated_gpu():
 
 @cuda
 @pytest.mark.parametrize(("problem", "metric", "reference"), ROWS)
-def test_every_metric_with_weights_and_missing_targets(problem, metric, reference, small_blocks):
-    q, weights = PROBLEMS[problem], np.arange(COUNT + 9) % 3
-    y, t = np.concatenate([q.y[:9] * np.nan, q.y]), np.concatenate([q.t[:9] * np.nan, q.t])
-    assert testnet(nn.Identity(), q.y, q.t, metric, **GPU) == pytest.approx(reference(q), rel=1e-5)
+def test_every_metric_with_weights_and_missing_targets(problem, metric, reference, monkeypatch):
+    q, weights = PROBLEMS[problem], np.arange(COUNT + 41) % 3
+    y, t = np.concatenate([q.y[:41] * np.nan, q.y]), np.concatenate([q.t[:41] * np.nan, q.t])
     options = {"weights": weights, "missing_targets": "skip", "mini_batch_size": 100}
     expected = testnet(nn.Identity(), y, t, metric, execution_environment="cpu", **options)
+    # Blocks of 32 rows on a device: the first has no target at all, and the second has some.
+    monkeypatch.setattr(builtin, "BLOCK_ELEMENTS", 4 * max(4, q.y[0].size))
+    assert testnet(nn.Identity(), q.y, q.t, metric, **GPU) == pytest.approx(reference(q), rel=1e-5)
     assert testnet(nn.Identity(), y, t, metric, **GPU, **options) == pytest.approx(expected, rel=1e-5)
 
 

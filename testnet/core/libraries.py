@@ -34,7 +34,7 @@ def require(module: str, extra: str, purpose: str) -> ModuleType:
 
 @contextmanager
 def importing_for_good() -> Iterator[None]:
-    """For the command's own process. Searching torch's modules for garbage is a third of their cost, start to exit."""
+    """Only for a process of our own. Searching torch's modules for garbage is a third of their cost, start to exit."""
     gc.disable()
     try:
         yield
