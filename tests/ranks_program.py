@@ -26,6 +26,7 @@ import torch
 import torch.distributed as dist
 import torchmetrics
 from torch import nn
+from torch.nn import functional as F
 from torch.utils.data import (
     DataLoader,
     Dataset,
@@ -316,12 +317,13 @@ def check_data_that_each_rank_has_shuffled_or_cut_is_refused():
 def check_a_custom_dataset_that_shuffles_itself_is_refused():
     order = torch.randperm(701, generator=torch.Generator().manual_seed(RANK))
     for options in ({}, FORKED):
-        with pytest.raises(TestnetError, match=r"differ in the contents or order of data\.x, between"):
+        with pytest.raises(TestnetError, match=r"differ in their data or its order: data\[0\]\[0\], between"):
             testnet(NET, DataLoader(Items(X[order], Y[order]), 50, **options), "accuracy", distributed=True)
-    # Its log of reads grows as long as the data, and differs between the ranks.
+    # After one call its log of reads differs between the ranks.
     data = Items(X[:600], Y[:600])
-    for _ in range(SIZE + 1):
-        assert testnet(NET, data, "accuracy", distributed=True) == testnet(NET, X[:600], Y[:600], "accuracy")
+    for options in ({}, {}, FORKED):
+        loader = DataLoader(data, 50, **options)
+        assert testnet(NET, loader, "accuracy", distributed=True) == testnet(NET, X[:600], Y[:600], "accuracy")
 
 
 def check_what_is_refused():
@@ -342,6 +344,11 @@ def check_what_is_refused():
     for metric in (FScoreMetric(beta=1 + RANK), torchmetrics.FBetaScore("multiclass", 1.0 + RANK, num_classes=3)):
         with pytest.raises(TestnetError, match=r"the beta of metric 1, \w+: 1.0 on rank 0, 2.0 on rank 1"):
             testnet(NET, X, Y, ["accuracy", metric], distributed=True)
+    for loss in (nn.CrossEntropyLoss(label_smoothing=RANK / 9), partial(F.cross_entropy, label_smoothing=RANK / 9)):
+        with pytest.raises(TestnetError, match="the label_smoothing of metric 0"):
+            testnet(NET, X, Y, loss, distributed=True)
+    with pytest.raises(TestnetError, match="the weight of metric 0"):
+        testnet(NET, X, Y, nn.CrossEntropyLoss(torch.tensor([1.0, 1, 1 + RANK])), distributed=True)
     with pytest.raises(TestnetError, match="ranks differ in keep_scores"):
         evaluate(NET, X, Y, keep_scores=RANK == 0, distributed=True)
     with pytest.raises(TestnetError, match="'evaluate' on rank 0, 'minibatchpredict' on rank 1"):

@@ -65,6 +65,8 @@ def opened(
             _link_targets(source, traits, scores)
             if team:
                 require_same(team.gather, _data_facts(source, options.weights))
+                if source.spot_check:
+                    source.spot_check()
             try:
                 yield Job(network, traits, source, options, team)
             except TestnetError as error:
@@ -92,7 +94,8 @@ def _call_facts(data: Any, needs: Needs) -> dict[str, Any]:
 
 
 def _data_facts(source: Source, weights: Any) -> dict[str, Any]:
-    facts = {"their data's length": source.count, "their data or its order": source.checksum, **source.holdings}
+    facts = {"their data's length": source.count, "their data or its order": source.checksum}
+    facts["their data being a dataset"] = source.spot_check is not None
     if not (weights is None or isinstance(weights, str)) and source.count:
         facts["weights"] = checksum(Weights(weights, source.count)[:: 1 + source.count // 64].tolist())
     return facts

@@ -61,14 +61,13 @@ def sampled(array: Any) -> list[Any]:
 
 
 def require_same(gather: Gather, facts: Mapping[str, Any]) -> None:
-    """Refuse the first of these in which a rank differs from rank 0. A checksum that it lacks is passed over."""
+    """Refuse the first of these in which a rank differs from rank 0."""
     first, *others = gather(facts)
     for name, value in first.items():
         for rank, theirs in enumerate(others, 1):
-            if isinstance(value, Checksum):
-                if theirs.get(name, value) != value:
+            if repr(theirs.get(name)) != repr(value):
+                if isinstance(value, Checksum):
                     raise disagreement(f"{name}, between ranks 0 and {rank}")
-            elif repr(theirs.get(name)) != repr(value):
                 raise disagreement(f"{name}: {brief(value)} on rank 0, {brief(theirs.get(name))} on rank {rank}")
 
 

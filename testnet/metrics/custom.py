@@ -4,6 +4,7 @@ import copy
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from functools import partial
 from itertools import chain
 from types import FunctionType
 from typing import Any
@@ -15,6 +16,7 @@ from torch import Tensor
 from testnet.core.batch import Key
 from testnet.core.errors import brief, invalid
 from testnet.core.libraries import is_instance
+from testnet.core.sharing import sampled
 
 
 class Metric(ABC):
@@ -107,6 +109,18 @@ class FunctionMetric(CustomMetric):
         super().__init__(name)
         self.function = function
         self._sum, self._size = 0.0, 0
+
+    def settings(self) -> dict[str, Any]:
+        if isinstance(self.function, partial):
+            options = self.function.keywords
+        elif type(self.function).__module__ == "torch.nn.modules.loss":
+            options = vars(self.function) | vars(self.function)["_buffers"]
+        else:
+            return {}
+        weights = {
+            name: sampled(each) for name, each in options.items() if name.endswith("weight") and torch.is_tensor(each)
+        }
+        return _plain_options(options) | weights
 
     def update(self, tensors: Sequence[Tensor], size: int) -> None:
         self._sum += self.number(self._call(tensors)) * size
@@ -214,8 +228,7 @@ class LibraryMetric(CustomMetric):
     def settings(self) -> dict[str, Any]:
         if not type(self._metric).__module__.startswith(("torchmetrics.", "torcheval.")):
             return {}
-        public = {name: value for name, value in vars(self._metric).items() if not name.startswith("_")}
-        return {name: value for name, value in public.items() if isinstance(value, str | int | float | None)}
+        return _plain_options(vars(self._metric))
 
     def check_mergeable(self) -> None:
         for part in _parts(self._metric):
@@ -252,6 +265,11 @@ class LibraryMetric(CustomMetric):
                 whole = torch.stack(values) if isinstance(values[0], Tensor) else list(chain.from_iterable(values))
                 setattr(part, name, reduce(whole) if reduce and len(whole) else whole)
         self._metric.cpu()  # a rank without a share has not moved its constants to the states' device
+
+
+def _plain_options(named: dict[str, Any]) -> dict[str, Any]:
+    public = {name: value for name, value in named.items() if not name.startswith("_") and name != "training"}
+    return {name: value for name, value in public.items() if isinstance(value, str | int | float | None)}
 
 
 def _parts(metric: Any) -> list[Any]:

@@ -18,10 +18,9 @@ from testnet.datastores.base import Datastore, IndexableDatastore
 from testnet.datastores.queue import MinibatchQueue
 from testnet.datastores.sources import loaders
 from testnet.datastores.sources.arrays import ArraySource
-from testnet.datastores.sources.datasets import file_of, innermost, label_names, names_behind
+from testnet.datastores.sources.datasets import file_of, innermost, label_names, landmarks, names_behind
 from testnet.datastores.sources.given import Listed, members
 from testnet.datastores.sources.items import TARGET_KEYS, by_part, split_item
-from testnet.datastores.sources.landmarks import holdings, landmarks
 from testnet.datastores.sources.needs import Needs
 from testnet.datastores.sources.paths import open_file
 from testnet.datastores.sources.pieces import (
@@ -33,6 +32,7 @@ from testnet.datastores.sources.pieces import (
     piece_chunks,
 )
 from testnet.datastores.sources.source import Source
+from testnet.datastores.sources.spot_check import marks_of, spot_check
 from testnet.datastores.sources.stream import StreamSource
 from testnet.datastores.sources.tables import table_parts
 
@@ -110,16 +110,18 @@ def _open_datastore(store: Any, targets: Any, needs: Needs) -> Source:
         def read(positions: Sequence[int]) -> list[Any]:
             return [store[position] for position in positions]
 
+        check = spot_check(store, range(len(store)), lambda rows: marks_of(read(rows)), needs.share)
         span, workers = needs.share.of(len(store)), torch.get_num_threads() * store.decodes
         chunks = indexed_chunks(read, range(len(store)), span.rows, needs, targets is not None, workers)
         source: Source = StreamSource(chunks, needs, span, targets, _weights_apart(needs))
+        source.spot_check = check
     elif is_instance(store, "testnet.datastores.tabular_text", "TabularTextDatastore") and _names_columns(targets):
         source = _streamed(piece_chunks(store, needs, targets), None, needs)
     else:
         source = _streamed(piece_chunks(store, needs, vectors=True), targets, needs)
     source.locate, source.has_files = getattr(store, "locate", None), store.is_indexable
     if needs.share.size > 1:
-        source.checksum, source.holdings = checksum(store.marks_for_ranks()), holdings(store)
+        source.checksum = checksum(store.marks_for_ranks())
     return source
 
 
@@ -136,6 +138,7 @@ def _open_dataset(dataset: Any, positions: Sequence[int], targets: Any, needs: N
     if isinstance(dataset, IndexableDatastore):
         return open_container(dataset.subset(positions), targets, needs)
     apart, span = targets is not None, needs.share.of(len(positions))
+    check = spot_check(dataset, positions, lambda rows: marks_of(_read_items(dataset, rows)), needs.share)
     if type(dataset).__module__ == "datasets.arrow_dataset":
         from testnet.datastores.sources.arrow import arrow_chunks, plain_table
 
@@ -163,13 +166,13 @@ def _open_dataset(dataset: Any, positions: Sequence[int], targets: Any, needs: N
         needs,
         positions if table is None else (),
     )
+    source.spot_check = check
     return _with_positions(source, dataset, positions, needs)
 
 
 def _with_positions(source: Source, dataset: Any, positions: Sequence[int], needs: Needs) -> Source:
     if needs.share.size > 1:
         source.checksum = checksum([positions if isinstance(positions, range) else list(positions), landmarks(dataset)])
-        source.holdings = holdings(dataset)
     if is_instance(innermost(dataset), "torchvision.datasets.folder", "DatasetFolder"):
         source.locate, source.has_files = lambda position: file_of(dataset, positions[position]), True
     return source
@@ -196,6 +199,10 @@ def _open_loader(loader: torchdata.DataLoader[Any], targets: Any, needs: Needs) 
         chunks = piece_chunks(loaders.twin_loader(loader, batches, collate), needs)
         return _named(_streamed(chunks, targets, needs), dataset, needs)
     span, own = loaders.share_of(batches, len(positions), needs.share, resizable=plain)
+    # Its workers read these too: a file that the dataset opened here would be shared by those forked later.
+    check = spot_check(
+        dataset, positions, lambda rows: list(loaders.twin_loader(loader, [rows], marks_of)).pop(), needs.share
+    )
     twin = loaders.twin_loader(loader, own, collate)
     chunks = (
         _collated_chunks(twin, needs, targets is not None)
@@ -203,7 +210,7 @@ def _open_loader(loader: torchdata.DataLoader[Any], targets: Any, needs: Needs) 
         else piece_chunks(twin, needs, targets, batched=True)
     )
     source = StreamSource(chunks, needs, span, targets, _weights_apart(needs))
-    source.resizable = plain
+    source.resizable, source.spot_check = plain, check
     _named(source, dataset if targets is None else None, needs, positions)
     return _with_positions(source, dataset, positions, needs)
 

@@ -1,13 +1,17 @@
 """What a dataset says of itself: its classes and its files."""
 
+import os
 from collections.abc import Hashable, Sequence
 from typing import Any
 
-from torch import Tensor
+import numpy as np
+from torch import Tensor, strided
 from torch.utils import data as torchdata
 
 from testnet.core.errors import brief, invalid
 from testnet.core.libraries import is_instance
+from testnet.core.sharing import sampled, spread
+from testnet.datastores.base import Datastore
 from testnet.datastores.sources.given import feature_labels
 
 
@@ -50,3 +54,23 @@ def names_behind(
         return presumed if presumed in equal else equal[0]
     is_renumbered = any(columns[name] == presumed and len(dict(own)) == len(own) for name, own in pairs.items())
     return None if is_renumbered else presumed
+
+
+def landmarks(dataset: Any) -> list[Any]:
+    """What shows which observations it has, without running the caller's code on another rank's items."""
+    if isinstance(dataset, torchdata.Subset):
+        return [
+            [sampled(np.asarray(dataset.indices[at])) for at in spread(len(dataset.indices))],
+            landmarks(dataset.dataset),
+        ]
+    if isinstance(dataset, torchdata.ConcatDataset):
+        return list(map(landmarks, dataset.datasets))
+    if isinstance(dataset, torchdata.TensorDataset):
+        return [sampled(each[at]) for each in dataset.tensors if each.layout == strided for at in spread(len(each))]
+    if is_instance(dataset, "torchvision.datasets.folder", "DatasetFolder"):
+        return [os.path.basename(file_of(dataset, at)) for at in spread(len(dataset.samples))]
+    if is_instance(dataset, "datasets", "Dataset"):
+        from testnet.datastores.sources.arrow import some_rows
+
+        return some_rows(dataset)
+    return dataset.marks_for_ranks() if isinstance(dataset, Datastore) else []

@@ -1,7 +1,7 @@
 """What the engine needs to know of any data."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Hashable, Iterator, Mapping
+from collections.abc import Callable, Hashable, Iterator
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -46,8 +46,8 @@ class Source(ABC):
     """The observations that this process reads; None for a stream."""
     checksum = 0
     """Of what could differ between ranks that were given different data."""
-    holdings: Mapping[str, int] = {}
-    """More such checksums, by what they are of."""
+    spot_check: Callable[[], None] | None = None
+    """Compares the ranks' items, which the caller's code gives."""
     resizable = True
     """False if its batches are to reach the network as they are."""
     locate: Callable[[int], str] | None = None
