@@ -1,6 +1,7 @@
 """Published figures: MATLAB's manual, and a pretrained network on real data."""
 
 import numpy as np
+import pytest
 from pytest import approx
 from scipy.special import softmax
 
@@ -31,12 +32,12 @@ def test_matlabs_cross_entropy():
 
 
 @needs_shared_data
-def test_resnet20_on_cifar10(plans):
-    """In MATLAB's layout. The tests of the command and of the report reach this accuracy in torch's."""
+@pytest.mark.parametrize("layout", ["BCSS", "SSCB"])
+def test_resnet20_on_cifar10(layout, plans):
     net, images, labels = cifar10()
-    images = np.ascontiguousarray(images.permute(2, 3, 1, 0).numpy())
+    images = images if layout == "BCSS" else np.ascontiguousarray(images.permute(2, 3, 1, 0).numpy())
     metrics = ["accuracy", "crossentropy", "fscore", "auc"]
-    values = testnet(net, images, labels, metrics, input_data_formats="SSCB", execution_environment="cpu")
+    values = testnet(net, images, labels, metrics, input_data_formats=layout, execution_environment="cpu")
     assert values[:2] == approx([91.73, 0.3727], abs=5e-5)
     assert values[2:] == approx([0.917236, 0.995610], abs=1e-6)
     assert plans().tuning.acceleration == "replay"
