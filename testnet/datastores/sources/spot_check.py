@@ -139,9 +139,8 @@ def _picked(value: Any, most: int) -> Any:
         return torch.atleast_1d(value.detach())[where].cpu().real.double().numpy()
     if isinstance(value, np.ndarray | np.generic | float):
         return np.asarray(value).flat[places(np.size(value))]
-    if type(value) is list and value and all(isinstance(value[at], int | float) for at in places(len(value))):
-        return np.array([value[at] for at in places(len(value))])
-    return None
+    entries = [value[at] for at in places(len(value))] if type(value) is list else []
+    return np.array(entries) if entries and all(isinstance(each, int | float) for each in entries) else None
 
 
 def _parts(value: Any) -> Iterable[tuple[str, Any]]:
